@@ -1,0 +1,1 @@
+"""The `starnet` command: argument parsing and printing."""

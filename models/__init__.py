@@ -1,0 +1,6 @@
+"""The network, its training, ensembles, metrics, inference and the model file."""
+
+import lazy_loader
+
+# Names load on first use, so that a command pays only for the libraries it needs.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

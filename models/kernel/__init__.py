@@ -1,0 +1,1 @@
+"""The fused CPU training loop, compiled by numba."""
