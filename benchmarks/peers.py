@@ -1,0 +1,88 @@
+"""Other estimators of individual effects. Each trains on one thread and returns the test rows' effects."""
+
+import numpy as np
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+
+from starnet.data.dataset import Dataset
+
+SEED = 0
+# stochtree's own default is 5 warm-start sweeps and 100 draws; a longer chain is kinder to it.
+CHAIN = {"num_gfr": 10, "num_burnin": 50, "num_mcmc": 250, "general_params": {"random_seed": SEED}}
+
+
+def t_learner(dataset: Dataset) -> np.ndarray:
+    from econml.metalearners import TLearner
+
+    return _econml_effects(TLearner(models=_boosting()), dataset)
+
+
+def x_learner(dataset: Dataset) -> np.ndarray:
+    from econml.metalearners import XLearner
+
+    return _econml_effects(XLearner(models=_boosting(), propensity_model=_propensity_forest()), dataset)
+
+
+def causal_forest(dataset: Dataset) -> np.ndarray:
+    from econml.dml import CausalForestDML
+
+    forest = CausalForestDML(
+        model_y=_boosting(),
+        model_t=_propensity_forest(),
+        discrete_treatment=True,
+        n_estimators=500,
+        cv=3,
+        n_jobs=1,
+        random_state=SEED,
+    )
+    return _econml_effects(forest, dataset)
+
+
+def bart(dataset: Dataset) -> np.ndarray:
+    """One sum of trees with the treatment as a covariate."""
+    from stochtree import BARTModel
+
+    x, treated, test_x = _arrays(dataset)
+    model = BARTModel()
+    model.sample(np.column_stack([x, treated]), dataset.y, **CHAIN)
+    control, treatment = (
+        model.predict(np.column_stack([test_x, np.full(len(test_x), arm)]), type="mean", terms="y_hat")
+        for arm in (0.0, 1.0)
+    )
+    return treatment - control
+
+
+def bcf(dataset: Dataset) -> np.ndarray:
+    """Bayesian causal forest, which fits its own propensity model."""
+    from stochtree import BCFModel
+
+    x, treated, test_x = _arrays(dataset)
+    model = BCFModel()
+    model.sample(x, treated, dataset.y, **CHAIN)
+    return model.predict(test_x, np.ones(len(test_x)), type="mean", terms="cate")
+
+
+PEERS = {
+    "t-learner": t_learner,
+    "x-learner": x_learner,
+    "causal-forest": causal_forest,
+    "bart": bart,
+    "bcf": bcf,
+}
+
+
+def _arrays(dataset: Dataset) -> tuple[np.ndarray, ...]:
+    return tuple(values.astype(np.float64) for values in (dataset.x, dataset.treated, dataset.test.x))
+
+
+def _econml_effects(estimator, dataset: Dataset) -> np.ndarray:
+    x, treated, test_x = _arrays(dataset)
+    estimator.fit(dataset.y, treated.astype(int), X=x)
+    return estimator.effect(test_x)
+
+
+def _boosting() -> GradientBoostingRegressor:
+    return GradientBoostingRegressor(random_state=SEED)
+
+
+def _propensity_forest() -> RandomForestClassifier:
+    return RandomForestClassifier(min_samples_leaf=10, random_state=SEED)

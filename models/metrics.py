@@ -1,0 +1,74 @@
+"""Scores of predicted potential outcomes against what a benchmark knows about its test rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..data.dataset import Holdout
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    higher_is_better: bool = False
+
+
+# In order of preference: the first that a study records is the one its figures show.
+METRICS = {
+    "auc": Metric("counterfactual AUC", higher_is_better=True),
+    "pehe": Metric("PEHE"),
+    "policy_risk": Metric("policy risk"),
+    "ate_error": Metric("ATE error"),
+    "att_error": Metric("ATT error"),
+}
+
+
+def holdout_metrics(outcomes: np.ndarray, holdout: Holdout) -> dict[str, float]:
+    """Every metric that the holdout's truth allows, from (rows, 2) control and treated predictions."""
+    outcomes = np.asarray(outcomes, dtype=np.float64)
+    effect = outcomes[:, 1] - outcomes[:, 0]
+    truth = holdout.truth
+    scores = {}
+    if "effect" in truth:
+        scores["pehe"] = pehe(effect, truth["effect"])
+        scores["ate_error"] = ate_error(effect, truth["effect"])
+    if "randomised" in truth:
+        rows = truth["randomised"].astype(bool)
+        trial = effect[rows], truth["outcome"][rows], truth["treated"][rows].astype(bool)
+        scores["att_error"] = att_error(*trial)
+        scores["policy_risk"] = policy_risk(*trial)
+    if "counterfactual" in truth:
+        scores["auc"] = counterfactual_auc(outcomes, truth["counterfactual"], truth["treated"].astype(bool))
+    return scores
+
+
+def pehe(effect: np.ndarray, true_effect: np.ndarray) -> float:
+    """Root mean squared error of the individual effects."""
+    return float(np.sqrt(np.mean(np.square(np.subtract(effect, true_effect)))))
+
+
+def ate_error(effect: np.ndarray, true_effect: np.ndarray) -> float:
+    """Absolute error of the mean effect."""
+    return float(abs(np.mean(effect) - np.mean(true_effect)))
+
+
+def att_error(effect: np.ndarray, outcome: np.ndarray, treated: np.ndarray) -> float:
+    """Absolute error of the mean effect on the treated, against a trial's difference in means."""
+    return float(abs(outcome[treated].mean() - outcome[~treated].mean() - effect[treated].mean()))
+
+
+def policy_risk(effect: np.ndarray, outcome: np.ndarray, treated: np.ndarray) -> float:
+    """One less the mean outcome of treating where `effect` exceeds 0, estimated from a randomised trial."""
+    value = 0.0
+    for chosen, arm in ((effect > 0, treated), (effect <= 0, ~treated)):
+        # Where the trial gave nobody in the group what the policy would, the whole arm stands in.
+        agreeing = chosen & arm if np.any(chosen & arm) else arm
+        value += chosen.mean() * outcome[agreeing].mean()
+    return float(1 - value)
+
+
+def counterfactual_auc(outcomes: np.ndarray, counterfactual: np.ndarray, treated: np.ndarray) -> float:
+    """Area under the ROC curve of the predicted probability of the outcome that was not observed."""
+    from sklearn.metrics import roc_auc_score  # a second to import, and only TWINS needs it
+
+    return float(roc_auc_score(counterfactual, np.where(treated, outcomes[:, 0], outcomes[:, 1])))
