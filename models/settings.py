@@ -1,0 +1,73 @@
+"""What defines one network and its training."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+
+from ..data.dataset import Dataset
+from ..data.errors import InputError
+
+BATCH_ROWS_PER_ARM = 512
+MAX_MEMBERS = 10_000
+
+_CHOICES = {"activation": ("tanh", "elu"), "recipe": ("short", "paper")}
+_WHOLE_NUMBERS = {"layers": (0, 3), "width": (1, 1024), "steps": (1, 10_000_000)}
+_PENALTIES = ("l2", "l1", "head_penalty")
+_FLAGS = ("propensity", "skip")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The fields are described on `BaggedSTARNet`."""
+
+    layers: int = 1
+    width: int = 2
+    activation: str = "tanh"
+    l2: float = 1e-3
+    propensity: bool = False
+    l1: float = 0.0
+    head_penalty: float = 0.0
+    skip: bool = False
+    steps: int = 2000
+    recipe: str = "short"
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise InputError(f"{name} must be {' or '.join(choices)}, not {getattr(self, name)!r}.")
+        for name, (low, high) in _WHOLE_NUMBERS.items():
+            self._store(name, whole_number(name, getattr(self, name), low, high))
+        for name in _PENALTIES:
+            value = getattr(self, name)
+            if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < math.inf:
+                raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}.")
+            self._store(name, float(value))
+        for name in _FLAGS:
+            value = getattr(self, name)
+            if not isinstance(value, bool | np.bool_):
+                raise InputError(f"{name} must be true or false, not {value!r}.")
+            self._store(name, bool(value))
+
+    def _store(self, name: str, value: object) -> None:
+        # Plain Python values, because NumPy's cannot be written as JSON.
+        object.__setattr__(self, name, value)
+
+
+def whole_number(name: str, value: object, low: int, high: int) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
+    return int(value)
+
+
+def training_work(settings: Settings, dataset: Dataset, n_members: int) -> float:
+    """The cost of a bag in nominal core-seconds: a formula, so that a budget counted in it repeats."""
+    rows, features = dataset.x.shape
+    in_bag = 0.632 * np.bincount(dataset.treated, minlength=2)
+    batch = float(np.minimum(in_bag, BATCH_ROWS_PER_ARM).sum())
+    hidden = settings.layers * settings.width
+    products = 2 * features * (settings.width if hidden else 2) + 3 * max(hidden - settings.width, 0) * settings.width
+    gathering = 8 * features if in_bag.max() > BATCH_ROWS_PER_ARM else 0
+    per_row = 1.2e-11 * (products + gathering + 40 * hidden + 100)
+    return n_members * (settings.steps * batch + 12 * rows) * per_row
