@@ -1,11 +1,11 @@
 """Raw training rows beside test rows whose truth is known: what benchmarks and simulators produce."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .dataset import Dataset, Holdout
+from .dataset import Dataset
 from .prepare import prepare
 
 
@@ -27,9 +27,16 @@ class Split:
 
     def encode(self, source: str, realisation: int, simulated: bool) -> Dataset:
         """The encoder is fitted on the training rows alone."""
-        dataset = prepare(self.x, self.y, self.treated.astype(np.int8))
-        test = Holdout(dataset.schema.encode(self.test_x), self.truth)
-        return replace(dataset, test=test, source=source, realisation=realisation, simulated=simulated)
+        return prepare(
+            self.x,
+            self.y,
+            self.treated.astype(np.int8),
+            test=(self.test_x, self.truth),
+            source=source,
+            realisation=realisation,
+            simulated=simulated,
+            screen=False,  # these columns are known to be covariates
+        )
 
 
 def every_tenth(rows: int) -> np.ndarray:
