@@ -1,3 +1,11 @@
 from .dataset import Dataset as Dataset
+from .dataset import Holdout as Holdout
+from .errors import DataWarning as DataWarning
 from .errors import InputError as InputError
 from .errors import StarnetError as StarnetError
+from .schema import Schema as Schema
+from .simulators import FAMILIES as FAMILIES
+from .simulators import simulate as simulate
+from .simulators import simulate_table as simulate_table
+from .sources import SOURCES as SOURCES
+from .sources import load_source as load_source

@@ -7,3 +7,7 @@ class StarnetError(Exception):
 
 class InputError(StarnetError, ValueError):
     """Data, a file or a setting that cannot be used as given."""
+
+
+class DataWarning(UserWarning):
+    """Rows or values were dropped or stood in for; the result stands, but the user should know."""

@@ -1,0 +1,119 @@
+"""Reading the treatment and the outcome: which level is the control, and which counts as the event."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from .cells import as_floats, interpret
+from .errors import InputError
+from .labels import factorize_labels, find_name, label_key, listing
+
+_MAX_ARMS = 20
+_NO = r"0|false|no|n|none|(no|not|non)[ _-].*"
+_YES = r"true|yes|y"
+_CONTROL = re.compile(rf"{_NO}|-1|control|ctrl|placebo|untreated|unexposed|hold[ _-]?out|control[ _-]group")
+_TREATED = re.compile(rf"{_YES}|treated|treatment|treat|exposed|intervention")
+_NO_EVENT = re.compile(rf"{_NO}|f|alive|survived|failure|fail|negative|absent")
+_EVENT = re.compile(rf"{_YES}|t|dead|died|success|positive|present")
+
+
+@dataclass(frozen=True)
+class Arms:
+    treated: np.ndarray  # (rows,) bool
+    missing: np.ndarray  # (rows,) bool
+    other: np.ndarray  # (rows,) bool: in neither of the two arms compared
+    control_label: str
+    treated_label: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    y: np.ndarray  # NaN where missing
+    event: str | None = None  # the level read as 1, where the outcome came as labels
+    event_is_evident: bool = True
+
+
+def read_arms(values: pd.Series, control: object = None, treated: object = None) -> Arms:
+    if (count := values.nunique()) > _MAX_ARMS * 5:
+        raise _not_arms(values, count)
+    codes, labels = factorize_labels(values)
+    if len(labels) > _MAX_ARMS:
+        raise _not_arms(values, len(labels))
+    if len(labels) < 2:
+        found = f"only {labels[0]!r}" if labels else "no values"
+        raise InputError(f"Treatment {values.name!r} has {found}. Both treated and control rows are needed.")
+    first, second = _choose_arms(str(values.name), labels, control, treated)
+    other = (codes >= 0) & (codes != first) & (codes != second)
+    return Arms(codes == second, codes < 0, other, labels[first], labels[second])
+
+
+def _not_arms(values: pd.Series, count: int) -> InputError:
+    return InputError(
+        f"Treatment {values.name!r} has {count:,} different values. A continuous treatment is not supported: "
+        "give a column that says which arm each row is in."
+    )
+
+
+def _choose_arms(name: str, labels: list[str], control: object, treated: object) -> tuple[int, int]:
+    first, second = (
+        None if level is None else find_name(str(level), labels, f"level of {name!r} called")
+        for level in (control, treated)
+    )
+    if len(labels) == 2:
+        if first is None:
+            first = _evident_baseline(labels, _CONTROL, _TREATED) if second is None else 1 - second
+        if second is None and first is not None:
+            second = 1 - first
+    if first is None or second is None:
+        raise InputError(
+            f"Treatment {name!r} has the levels {listing(labels, _MAX_ARMS)}. Say which two to compare "
+            "with --control and --treated (in Python, control= and treated=)."
+        )
+    if first == second:
+        raise InputError(f"Control and treated are both {labels[first]!r}. Name two different levels.")
+    return first, second
+
+
+def _evident_baseline(labels: list[str], baseline: re.Pattern[str], contrast: re.Pattern[str]) -> int | None:
+    """Which of two labels is the baseline, where their wording settles it."""
+    keys = [label_key(label) for label in labels]
+    if set(keys) == {"-1", "0"}:
+        return None
+    votes = {i for i in (0, 1) if baseline.fullmatch(keys[i]) or contrast.fullmatch(keys[1 - i])}
+    return votes.pop() if len(votes) == 1 else None
+
+
+def read_outcome(values: pd.Series, event: object = None) -> Outcome:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.astype(object)
+    if event is None:
+        typed = interpret(values)
+        if types.is_numeric_dtype(typed.dtype) and not types.is_bool_dtype(typed.dtype):
+            return Outcome(_finite_outcome(typed))
+    codes, labels = factorize_labels(values)
+    if len(labels) > 2:
+        raise InputError(
+            f"Outcome {values.name!r} has the levels {listing(labels, 6)}. It must be a number or have two "
+            "levels: recode it, or name words that mean no value in --missing."
+        )
+    if len(labels) < 2:
+        return Outcome(np.where(codes < 0, np.nan, 0.0))
+    if event is None:
+        baseline = _evident_baseline(labels, _NO_EVENT, _EVENT)
+    else:
+        baseline = 1 - find_name(str(event), labels, f"level of {values.name!r} called")
+    chosen = int(np.bincount(codes[codes >= 0]).argmin()) if baseline is None else 1 - baseline
+    return Outcome(np.where(codes < 0, np.nan, codes == chosen), labels[chosen], baseline is not None)
+
+
+def _finite_outcome(values: pd.Series) -> np.ndarray:
+    y = as_floats(values)
+    if (infinite := np.isinf(y)).any():
+        raise InputError(
+            f"Outcome {values.name!r} is infinite in {infinite.sum():,} rows, first in data row "
+            f"{infinite.argmax() + 1:,}. Correct those values, or leave them empty to drop the rows."
+        )
+    return y
