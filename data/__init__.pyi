@@ -9,3 +9,6 @@ from .simulators import simulate as simulate
 from .simulators import simulate_table as simulate_table
 from .sources import SOURCES as SOURCES
 from .sources import load_source as load_source
+from .tables import TableFile as TableFile
+from .user_table import TableChoice as TableChoice
+from .user_table import load_table as load_table

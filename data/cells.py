@@ -34,14 +34,13 @@ class Notation:
 
     decimal: str | None = None  # "." or ","
     date_order: str | None = None  # "dmy" or "mdy"
-    missing: tuple[str, ...] = ()  # further words that mean "no value"
 
 
 def is_typed(values: pd.Series) -> bool:
     return types.is_numeric_dtype(values.dtype) or types.is_datetime64_any_dtype(values.dtype)
 
 
-def interpret(values: pd.Series, notation: Notation = Notation()) -> pd.Series:  # noqa: B008
+def interpret(values: pd.Series, notation: Notation = Notation()) -> pd.Series:
     """Text as numbers or dates where all of it is one or the other; anything else comes back unchanged."""
     if types.is_timedelta64_dtype(values.dtype):
         return values / pd.Timedelta(days=1)

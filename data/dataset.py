@@ -5,6 +5,7 @@ import io
 import json
 import zipfile
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,7 @@ class Dataset:
     notes: tuple[str, ...] = field(default=())  # what was dropped or changed on the way in
     propensity: np.ndarray | None = None  # (rows,) the known chance of treatment, in an experiment
     kept: np.ndarray | None = None  # (input rows,) bool, where some were dropped
+    index: Any = None  # the pandas index of the rows used, to check later Series against; never stored
 
     def describe(self) -> list[str]:
         """Which level is which, and what happened on the way in, as lines to print."""

@@ -83,13 +83,14 @@ def prepare(
         is_treated,
         schema,
         cluster=None if cluster is None else _cluster_codes(given["cluster"][kept], is_treated),
-        test=None if test is None else _holdout(schema, test),
+        test=None if test is None else holdout(schema, test),
         source=source,
         realisation=realisation,
         simulated=simulated,
         notes=(*notes, *_encoding_notes(frame, encoder)),
         propensity=None if propensity is None else known_propensity(propensity, len(outcomes)),
         kept=None if kept.all() else kept,
+        index=frame.index if isinstance(X, pd.DataFrame) else None,
     )
 
 
@@ -174,7 +175,7 @@ def _cluster_codes(values: pd.Series, treated: np.ndarray) -> np.ndarray:
     return pd.factorize(codes)[0].astype(np.int64)  # in order of appearance, whatever the labels' spelling
 
 
-def _holdout(schema: Schema, test: tuple[Any, Any]) -> Holdout:
+def holdout(schema: Schema, test: tuple[Any, Any]) -> Holdout:
     if not isinstance(test, tuple | list) or len(test) != 2:
         raise InputError("test needs two parts: (X_test, true_effect).")
     X, truth = test

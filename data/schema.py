@@ -34,6 +34,15 @@ class Schema:
     def n_features(self) -> int:
         return len(self.feature_names)
 
+    @property
+    def measure(self) -> str:
+        """What an effect is an effect on, in words."""
+        return f"the chance that {self.outcome} is {self.event!r}" if self.binary else self.outcome
+
+    @property
+    def contrast(self) -> str:
+        return f"{self.treatment} {self.treated!r} against {self.control!r} on {self.measure}"
+
     def encode(self, X: Any) -> np.ndarray:
         """Raw covariates as a float32 matrix, with a `DataWarning` for values that training never saw."""
         features, remarks = self.encoder.encode(X)

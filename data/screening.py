@@ -97,7 +97,7 @@ def _determining(encoder: Encoder, x: np.ndarray, y: np.ndarray, treated: np.nda
 
 
 def _exact_terms(x: np.ndarray, y: np.ndarray, treated: np.ndarray, absent: np.ndarray) -> np.ndarray:
-    """The features of an exact linear fit, chosen greedily so that the set is small; none if there is none."""
+    """The features of an exact linear fit, chosen greedily to keep the set small, if there is one."""
     chosen: list[int] = []
     rows = np.ones(len(y), dtype=bool)
     nothing = np.zeros(x.shape[1], dtype=bool)
