@@ -1,0 +1,11 @@
+from .catalog import create_study as create_study
+from .catalog import delete_study as delete_study
+from .catalog import open_studies as open_studies
+from .catalog import open_study as open_study
+from .config import load_config as load_config
+from .config import load_preset as load_preset
+from .database import Database as Database
+from .estimator import STARNetSearch as STARNetSearch
+from .pool import run_studies as run_studies
+from .spec import Spec as Spec
+from .stored import StoredStudy as StoredStudy

@@ -1,0 +1,93 @@
+"""The entry point. Each command is a module here, with `add_parser(subparsers)` and `run(args)`."""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ..data.errors import StarnetError
+
+COMMANDS = (
+    *("search", "worker", "status", "trials", "dashboard"),
+    *("correlate", "report", "export", "predict", "delete", "reproduce"),
+)
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_arguments: object) -> None:  # type: ignore[override]
+        from importlib.metadata import version
+
+        print(f"starnet-search {version('starnet-search')}")
+        parser.exit()
+
+
+class _StandardError(logging.Handler):
+    """Looks up `sys.stderr` for each message, since a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="starnet",
+        description="Individual treatment effects from a table, by a search over bagged STARNets.",
+        epilog="Try `starnet search demo`, then `starnet correlate`.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        try:
+            module = importlib.import_module(f".{name}", __package__)
+        except ModuleNotFoundError:  # TEMPORARY
+            continue
+        module.add_parser(subparsers)
+        subparsers.choices[name].set_defaults(run=module.run)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(arguments)
+    logger, handler = logging.getLogger("starnet"), _StandardError()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_where, **_more: logger.warning(f"Warning: {message}")
+            return args.run(args)
+    except BrokenPipeError:  # as in `starnet trials | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13
+    except (StarnetError, OSError) as error:
+        print(f"starnet {args.command}: {error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print(f"starnet {args.command}: Out of memory. Use fewer rows, columns or workers.", file=sys.stderr)
+        return 1
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def console() -> NoReturn:
+    """`main` as a process: SIGTERM stops it as Ctrl-C does, and either ends it at once."""
+    received = [signal.SIGINT]
+
+    def interrupt(number: int, _frame: object) -> None:
+        received.append(signal.Signals(number))
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.stdout.flush()
+        print("Stopped. Finished trials are kept, and the same command resumes.", file=sys.stderr, flush=True)
+        os._exit(128 + received[-1])  # without waiting for training threads, or for torch to unload

@@ -1,0 +1,31 @@
+"""Numbers, settings and tables as the commands print them."""
+
+import datetime
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+METRIC_LABELS = {"oob_r2": "OOB R²", "training_r2": "training R²"}
+
+
+def cell(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def settings(params: Mapping[str, Any]) -> str:
+    return " ".join(f"{name}={cell(value)}" for name, value in params.items())
+
+
+def duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+def table(records: Sequence[Mapping[str, Any]]) -> str:
+    """Aligned columns, never wrapped or cut, so that the output can be piped."""
+    names = list(dict.fromkeys(name for record in records for name in record))
+    rows = [names, *([cell(record.get(name)) for name in names] for record in records)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,199 @@
+"""Taking a trial, and ending it. Each step is one transaction over the ledger and Optuna's tables.
+
+A step first checks that the trial is still this worker's, so one that was taken for dead can write nothing.
+"""
+
+import dataclasses
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import optuna
+from optuna.exceptions import UpdateFinishedTrialError
+from optuna.trial import TrialState, create_trial
+from sqlalchemy import Connection, insert, update
+
+from . import tables
+from .blobs import delete_blobs, write_blob
+from .budget import Budget
+from .errors import ClaimLost
+from .heartbeat import Heartbeat
+from .ledger import Entry, State
+from .proposals import Proposer
+from .selection import ranked
+from .space import Params, configuration_key
+from .stored import StoredStudy, model_blob, outcomes_blob
+
+MAX_MISHAPS = 3
+
+
+@dataclass(frozen=True)
+class Result:
+    state: State  # COMPLETE or PRUNED
+    score: float
+    work: float
+    seconds: float
+    attributes: Mapping[str, float] = field(default_factory=dict)
+    model: bytes | None = None
+    outcomes: bytes | None = None
+
+
+class Claims:
+    """One worker's dealings with one study."""
+
+    def __init__(self, study: StoredStudy, heartbeat: Heartbeat) -> None:
+        self._study = study
+        self._heartbeat = heartbeat
+        self._database = study.database
+        self._storage = study.database.optuna
+
+    def take(self, proposer: Proposer, cost: Callable[[Params], float]) -> Entry | None:
+        """Claim a trial that waits, or else a new one. With none to claim or running, the study finishes."""
+
+        def claim(connection: Connection) -> Entry | None:
+            entries, row = self._study.ledger.read(connection), self._study.row(connection)
+            running = [entry for entry in entries if entry.state == State.RUNNING]
+            for entry in running:
+                if entry.worker == self._heartbeat.id:  # an outage swallowed the reply to an earlier claim
+                    return entry
+            if (room := Budget(row.max_trials, row.max_work).room(entries)) is not None:
+                for entry in entries:
+                    if entry.state == State.WAITING:
+                        return self._restart(connection, entry)
+                if (params := proposer.propose(entries, room)) is not None:
+                    return self._start(connection, params, cost(params))
+            if not running:
+                this_study = tables.studies.c.study == self._study.id
+                connection.execute(update(tables.studies).where(this_study).values(finished=True))
+            return None
+
+        return self._database.write(claim, lock=self._study.id)
+
+    def report(self, entry: Entry, members: int, score: float) -> bool:
+        """Record the score of the first `members`, and say whether the trial should be pruned."""
+
+        def report(connection: Connection) -> bool:
+            self._change(connection, entry, score=None)
+            trial_id = self._study.trial_id(entry.number)
+            trial = optuna.Trial(self._study.load_optuna_study(), trial_id)
+            if members < max(self._storage.get_trial(trial_id).intermediate_values, default=0):
+                return False  # a stage that an earlier run of this trial has passed
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # or has reported
+                trial.report(score, members)
+            return trial.should_prune()
+
+        return self._while_held(entry, report)
+
+    def finish(self, entry: Entry, result: Result) -> None:
+        """Record the result. A model that ranks among the best is stored in the same transaction."""
+
+        def record(connection: Connection) -> None:
+            others = self._study.ledger.read(connection)
+            outcome: dict[str, Any] = {
+                name: getattr(result, name) for name in ("state", "score", "work", "seconds")
+            }
+            self._change(connection, entry, **outcome)
+            trial_id = self._study.trial_id(entry.number)
+            for name, value in {"seconds": result.seconds, **result.attributes}.items():
+                self._storage.set_trial_user_attr(trial_id, name, value)
+            self._storage.set_trial_state_values(trial_id, TrialState[result.state], [result.score])
+            if result.model is not None:
+                self._keep_if_best(connection, others, dataclasses.replace(entry, **outcome), result)
+
+        self._while_held(entry, record)
+
+    def fail(self, entry: Entry, reason: str, *, retry: bool) -> None:
+        self._database.write(lambda connection: self._mishap(connection, entry, reason, retry))
+
+    def hand_back(self) -> None:
+        """Leave whatever this worker holds for the next one. That does not count against the trial."""
+
+        def release(connection: Connection) -> None:
+            for entry in self._study.ledger.read(connection):
+                if entry.state == State.RUNNING and entry.worker == self._heartbeat.id:
+                    self._release(connection, entry, State.WAITING)
+
+        self._database.write(release)
+
+    def recover(self) -> None:
+        """Take back the trials of dead workers."""
+
+        def take_back(connection: Connection) -> None:
+            running = [entry for entry in self._study.ledger.read(connection) if entry.state == State.RUNNING]
+            alive = self._heartbeat.bury_the_dead(connection)
+            for entry in running:
+                if entry.worker not in alive:
+                    self._mishap(connection, entry, "Its worker died or stopped answering.", retry=True)
+
+        self._database.write(take_back)
+
+    def _start(self, connection: Connection, params: Params, work: float) -> Entry:
+        distributions = self._study.spec.axes.distributions
+        template = create_trial(state=TrialState.RUNNING, params=params, distributions=distributions)
+        trial_id = self._storage.create_new_trial(self._study.optuna_id(), template)
+        number = self._storage.get_trial_number_from_id(trial_id)
+        entry = Entry(number, configuration_key(params), State.RUNNING, self._heartbeat.id, work=work)
+        connection.execute(insert(tables.trials), {"study": self._study.id, **dataclasses.asdict(entry)})
+        self._keep_lease(connection)
+        return entry
+
+    def _restart(self, connection: Connection, entry: Entry) -> Entry:
+        self._change(connection, entry, state=State.RUNNING, worker=self._heartbeat.id)
+        with suppress(UpdateFinishedTrialError):  # ended in the dashboard: the next write finds that out
+            self._storage.set_trial_state_values(self._study.trial_id(entry.number), TrialState.RUNNING)
+        self._keep_lease(connection)
+        return dataclasses.replace(entry, state=State.RUNNING, worker=self._heartbeat.id)
+
+    def _keep_lease(self, connection: Connection) -> None:
+        """A worker that wakes from a pause may have been buried; a claim must not look dead from the start."""
+        self._database.backend.lock(connection, self._heartbeat.id)
+        self._heartbeat.renew(connection)
+
+    def _mishap(self, connection: Connection, entry: Entry, reason: str, retry: bool) -> None:
+        state = State.WAITING if retry and entry.mishaps + 1 < MAX_MISHAPS else State.FAIL
+        self._release(connection, entry, state, mishaps=entry.mishaps + 1, reason=reason)
+
+    def _release(self, connection: Connection, entry: Entry, state: State, **values: Any) -> None:
+        with suppress(ClaimLost):
+            self._change(connection, entry, state=state, worker=None, **values)
+            trial_id = self._study.trial_id(entry.number)
+            if self._storage.get_trial(trial_id).state.is_finished():
+                return
+            if state == State.FAIL:
+                self._storage.set_trial_user_attr(trial_id, "failure", values["reason"])
+            self._storage.set_trial_state_values(trial_id, TrialState[state])
+
+    def _while_held(self, entry: Entry, action: Callable[[Connection], Any]) -> Any:
+        try:
+            return self._database.write(action)
+        except UpdateFinishedTrialError:
+            self.fail(entry, "It was ended by hand, in the dashboard or through Optuna.", retry=False)
+            raise ClaimLost from None
+
+    def _change(self, connection: Connection, entry: Entry, **values: Any) -> None:
+        """Update the trial's row, provided that it is still as `entry` has it."""
+        expected = {
+            "study": self._study.id,
+            "number": entry.number,
+            "state": entry.state,
+            "worker": entry.worker,
+        }
+        if connection.execute(update(tables.trials).filter_by(**expected).values(values)).rowcount == 0:
+            raise ClaimLost
+
+    def _keep_if_best(
+        self, connection: Connection, others: list[Entry], entry: Entry, result: Result
+    ) -> None:
+        keep = self._study.spec.keep_models
+        order = [other.number for other in ranked([*others, entry])]
+        if entry.number in order[:keep]:
+            for name, content in [(model_blob, result.model), (outcomes_blob, result.outcomes)]:
+                if content is not None:
+                    write_blob(connection, self._study.id, name(entry.number), content)
+            # A few beyond the next, since workers that finish together do not see each other's models.
+            displaced = order[keep : keep + 64]
+            delete_blobs(
+                connection, self._study.id, [f(n) for n in displaced for f in (model_blob, outcomes_blob)]
+            )

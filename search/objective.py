@@ -1,0 +1,115 @@
+"""One trial: train a configuration, score it, and gather what is recorded beside the score."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sqlalchemy import Connection
+
+from .. import models
+from ..data.errors import StarnetError
+from ..models.metrics import holdout_metrics
+from ..models.model_file import model_to_bytes
+from ..models.selection_losses import cross_fit_nuisances, selection_losses
+from ..models.settings import training_work
+from .blobs import array_from_bytes, array_to_bytes, read_blob, write_blob
+from .claims import Result
+from .ledger import State
+from .space import Params
+from .spec import Spec
+from .stored import StoredStudy
+
+_NUISANCES_BLOB = "nuisances"
+
+
+def build_estimator(spec: Spec, params: Params, device: str = "cpu", n_jobs: int = -1) -> Any:
+    options = dataclasses.asdict(spec.settings(params)) | {"device": device, "random_state": spec.seed}
+    if spec.estimator == "single":
+        return models.STARNet(**options)
+    ensemble = models.BaggedSTARNet if spec.estimator == "bagged" else models.BoostedSTARNet
+    return ensemble(**options, n_members=spec.members, n_jobs=n_jobs)
+
+
+class _Pruned(Exception):
+    def __init__(self, members: int, score: float) -> None:
+        self.members, self.score = members, score
+
+
+class TrainingObjective:
+    def __init__(self, study: StoredStudy, device: str = "cpu", n_jobs: int = -1) -> None:
+        self._study, self._spec, self._dataset = study, study.spec, study.dataset()
+        self._device, self._n_jobs = device, n_jobs
+
+    def cost(self, params: Params, members: int | None = None) -> float:
+        members = members or (1 if self._spec.estimator == "single" else self._spec.members)
+        return training_work(self._spec.settings(params), self._dataset, members)
+
+    def __call__(
+        self, params: Params, on_progress: Callable[[float], None], should_prune: Callable[[int, float], bool]
+    ) -> Result:
+        def on_stage(members: int, score: float) -> None:
+            if math.isfinite(score) and should_prune(members, score):
+                raise _Pruned(members, score)
+
+        started = time.perf_counter()
+        model = build_estimator(self._spec, params, self._device, self._n_jobs)
+        racing = {"on_stage": on_stage} if self._spec.estimator == "bagged" else {}
+        try:
+            model.fit_dataset(self._dataset, on_progress=on_progress, **racing)
+        except _Pruned as stop:
+            work = self.cost(params, stop.members)
+            return Result(State.PRUNED, stop.score, work, time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        stored = self._stored(model) if self._spec.keep_models else {}
+        return Result(
+            State.COMPLETE, self._score(model), self.cost(params), seconds, self._attributes(model), **stored
+        )
+
+    def _score(self, model: Any) -> float:
+        data = self._dataset
+        if self._spec.estimator == "single":  # it saw every row, so this is no basis for choosing
+            outcomes = model.ensemble_.predict(data.x).outcomes
+            score = (
+                1
+                - np.mean((data.y - np.where(data.treated, outcomes[:, 1], outcomes[:, 0])) ** 2)
+                / data.y.var()
+            )
+        else:
+            score = model.oob_score_
+        if not math.isfinite(score):
+            raise StarnetError("Too few rows were out of bag to score it. Use more members.")
+        return float(score)
+
+    def _attributes(self, model: Any) -> dict[str, float]:
+        data, attributes = self._dataset, {}
+        if data.test is not None:
+            metrics = holdout_metrics(model.ensemble_.predict(data.test.x).outcomes, data.test)
+            attributes |= {f"test_{name}": value for name, value in metrics.items()}
+        if self._spec.selection_losses and self._spec.estimator != "single":
+            attributes |= selection_losses(data, self._nuisances, model.oob_outcomes_)
+        # The dashboard sorts only columns that are always numbers.
+        return {name: float(value) for name, value in attributes.items() if math.isfinite(value)}
+
+    def _stored(self, model: Any) -> dict[str, Any]:
+        outcomes = None if self._spec.estimator == "single" else array_to_bytes(model.oob_outcomes_)
+        return {"model": model_to_bytes(model), "outcomes": outcomes}
+
+    @cached_property
+    def _nuisances(self) -> np.ndarray:
+        """The first worker to need them fits them, and every trial of the study is judged on that fit."""
+        study = self._study
+        if (content := study.blob(_NUISANCES_BLOB)) is not None:
+            return array_from_bytes(content)
+        fitted = array_to_bytes(cross_fit_nuisances(self._dataset, self._spec.seed))
+
+        def store_unless_stored(connection: Connection) -> bytes:
+            if (first := read_blob(connection, study.id, _NUISANCES_BLOB)) is not None:
+                return first
+            write_blob(connection, study.id, _NUISANCES_BLOB, fitted)
+            return fitted
+
+        return array_from_bytes(study.database.write(store_unless_stored, lock=study.id))

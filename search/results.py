@@ -1,0 +1,68 @@
+"""What a search found, as plain records."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from optuna.trial import FrozenTrial
+
+from .selection import ranked
+from .stored import StoredStudy
+
+
+def trial_records(study: StoredStudy) -> list[dict[str, Any]]:
+    """One flat record for each trial, best first: number, state, score, settings and attributes."""
+    storage = study.database.optuna
+    trials = study.database.read(lambda _: storage.get_all_trials(study.optuna_id(), deepcopy=False))
+    rank = {entry.number: place for place, entry in enumerate(ranked(study.entries()))}
+    trials.sort(key=lambda t: (rank.get(t.number, math.inf), math.inf if t.value is None else -t.value))
+    return [
+        {"number": t.number, "state": t.state.name, study.spec.metric: t.value}
+        | {name: t.params.get(name) for name in study.spec.space}
+        | dict(sorted(t.user_attrs.items()))
+        for t in trials
+    ]
+
+
+def study_result(study: StoredStudy) -> dict[str, Any]:
+    """The best trial, the average effect that it gives, and its test metrics where the truth is known."""
+    best = study.best_trial()
+    result = {
+        "study": study.name,
+        "realisation": study.about["realisation"],
+        "best": {"number": best.number, "params": best.params, study.spec.metric: best.value},
+        "rows_used": study.about["rows"],
+        "ate": None,
+    }
+    if study.spec.estimator != "single":
+        result |= _average_effect(study)
+    if metrics := _test_metrics(best):
+        result["test"] = metrics
+    return result
+
+
+def summarise(results: Sequence[dict[str, Any]]) -> dict[str, dict[str, float]]:
+    """The mean, median and standard error of each test metric over two or more realisations."""
+    summary = {}
+    for name in results[0].get("test", {}):
+        values = [result["test"][name] for result in results if name in result.get("test", {})]
+        if len(values) > 1:
+            summary[name] = {
+                "mean": statistics.fmean(values),
+                "median": statistics.median(values),
+                "standard_error": statistics.stdev(values) / math.sqrt(len(values)),
+            }
+    return summary
+
+
+def _average_effect(study: StoredStudy) -> dict[str, Any]:
+    from ..models.average_effect import average_effect
+
+    effect = average_effect(study.dataset(), study.oob_outcomes())
+    figures = {name: float(getattr(effect, name)) for name in ("estimate", "standard_error", "low", "high")}
+    return {effect.estimand.lower(): figures, "estimand": effect.estimand}
+
+
+def _test_metrics(trial: FrozenTrial) -> dict[str, float]:
+    return {name.removeprefix("test_"): v for name, v in trial.user_attrs.items() if name.startswith("test_")}

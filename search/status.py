@@ -1,0 +1,110 @@
+"""How far a study has got, and who is working on it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row
+
+from .budget import Budget
+from .heartbeat import live_workers
+from .ledger import Entry, State
+from .selection import ranked
+from .stored import StoredStudy
+
+
+@dataclass(frozen=True)
+class Status:
+    name: str
+    metric: str
+    finished: bool
+    entries: list[Entry]
+    planned: int | None  # trials; None where the budget is counted in work
+    budget: Budget
+    workers: list[Row]  # alive, and holding one of this study's trials
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(entry.state for entry in self.entries)
+
+    @property
+    def done(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.state in (State.COMPLETE, State.PRUNED)]
+
+    @property
+    def best(self) -> Entry | None:
+        return next(iter(ranked(self.entries)), None)
+
+    @property
+    def mishaps(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.reason is not None]
+
+    def fraction(self, worker_share: float = 0.0) -> float:
+        """The share of the budget spent, counting `worker_share` of one running trial."""
+        if self.finished:
+            return 1.0
+        if self.planned is not None:
+            return min((len(self.done) + worker_share) / max(self.planned, 1), 1.0)
+        running = [entry.work for entry in self.entries if entry.state == State.RUNNING]
+        spent = sum(entry.work for entry in self.done) + worker_share * min(running, default=0.0)
+        return min(spent / self.budget.work, 1.0) if self.budget.work else 0.0
+
+    @property
+    def seconds_left(self) -> float | None:
+        """At the pace of the trials so far, with the workers that it has now."""
+        if self.finished:
+            return 0.0
+        fraction = self.fraction()
+        if not self.workers or fraction == 0:
+            return None
+        return sum(entry.seconds or 0.0 for entry in self.done) * (1 / fraction - 1) / len(self.workers)
+
+    def as_dict(self) -> dict[str, Any]:
+        best, counts = self.best, self.counts
+        trial_of = {entry.worker: entry.number for entry in self.entries if entry.state == State.RUNNING}
+        return {
+            "study": self.name,
+            "finished": self.finished,
+            "progress": self.fraction(),
+            "planned": self.planned,
+            "trials": {state.lower(): counts[state] for state in State},
+            "seconds_left": self.seconds_left,
+            "workers": [
+                {"host": w.host, "pid": w.pid, "device": w.device, "trial": trial_of[w.worker]}
+                for w in self.workers
+            ],
+            "best": best and {"number": best.number, "params": best.params, self.metric: best.score},
+            "failures": [
+                {
+                    "number": e.number,
+                    "params": e.params,
+                    "state": e.state,
+                    "times": e.mishaps,
+                    "reason": e.reason,
+                }
+                for e in self.mishaps
+            ],
+        }
+
+
+def read_status(studies: Sequence[StoredStudy]) -> list[Status]:
+    """The status of studies of one database, all at the same moment."""
+    database = studies[0].database
+
+    def read(connection: Connection) -> list[Status]:
+        workers = live_workers(connection, database)
+        return [_status(connection, study, workers) for study in studies]
+
+    return database.read(read)
+
+
+def _status(connection: Connection, study: StoredStudy, workers: list[Row]) -> Status:
+    entries, row = study.ledger.read(connection), study.row(connection)
+    budget = Budget(row.max_trials, row.max_work)
+    possible = study.spec.size - sum(entry.state == State.FAIL for entry in entries)
+    planned = None if budget.work is not None else int(min(budget.trials or math.inf, possible))
+    holders = {entry.worker for entry in entries if entry.state == State.RUNNING}
+    present = [worker for worker in workers if worker.worker in holders]
+    return Status(study.name, study.spec.metric, row.finished, entries, planned, budget, present)
