@@ -1,76 +1,21 @@
-"""Running studies with a progress bar on a terminal, or an occasional line in a log."""
+"""Running studies from a command."""
 
 import argparse
-import sys
-import time
 from collections.abc import Sequence
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
-
 from ..search.pool import run_studies
-from ..search.status import Status, read_status
+from ..search.progress import show_progress
 from ..search.stored import StoredStudy
-from . import text
-
-_READ_SECONDS = 0.5
-_LOG_SECONDS = 15.0
 
 
 def run_with_progress(studies: Sequence[StoredStudy], args: argparse.Namespace) -> int:
     """`run_studies` with the options of `add_worker_options`."""
-    console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(20), TaskProgressColumn()
-    detail = TextColumn("{task.fields[detail]}", markup=False)
-    with Progress(*columns, detail, console=console, transient=True, disable=not console.is_terminal) as bar:
-        display = _Display(bar, studies, args.timeout)
+    with show_progress(studies, args.timeout) as on_progress:
         return run_studies(
             studies,
             workers=args.workers,
             n_jobs=args.jobs,
             device=args.device,
             timeout=args.timeout,
-            on_progress=display.update,
+            on_progress=on_progress,
         )
-
-
-class _Display:
-    def __init__(self, bar: Progress, studies: Sequence[StoredStudy], timeout: float | None) -> None:
-        self._bar = bar
-        self._task = bar.add_task("Starting", total=len(studies), detail="")
-        self._count = len(studies)
-        self._timeout = timeout
-        self._started = self._logged = time.monotonic()
-        self._read = 0.0
-        self._fractions = {
-            study.id: status.fraction() for study, status in zip(studies, read_status(studies), strict=True)
-        }
-        self._done_at_start = sum(self._fractions.values())
-
-    def update(self, study: StoredStudy, trial_fraction: float) -> None:
-        now = time.monotonic()
-        if now - self._read < _READ_SECONDS and trial_fraction < 1:
-            return
-        self._read = now
-        [status] = read_status([study])
-        self._fractions[study.id] = status.fraction(trial_fraction)
-        done = sum(self._fractions.values())
-        detail = ", ".join([*_describe(status), *self._time_left(done, now - self._started)])
-        self._bar.update(self._task, description=study.name, completed=done, detail=detail)
-        if self._bar.disable and now - self._logged > _LOG_SECONDS:
-            self._logged = now
-            print(f"{study.name}: {detail}", file=sys.stderr, flush=True)
-
-    def _time_left(self, done: float, elapsed: float) -> list[str]:
-        if done <= self._done_at_start:
-            return []
-        left = elapsed * (self._count - done) / (done - self._done_at_start)
-        if self._timeout is not None:
-            left = min(left, max(self._timeout - elapsed, 0))
-        return [f"{text.duration(left)} left"]
-
-
-def _describe(status: Status) -> list[str]:
-    done, best = len(status.done), status.best
-    parts = [f"{done} trials" if status.planned is None else f"{done}/{status.planned} trials"]
-    return parts if best is None else [*parts, f"best {text.METRIC_LABELS[status.metric]} {best.score:.4f}"]

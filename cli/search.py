@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ..data.errors import InputError
 from . import text
 from .options import add_study_options, add_worker_options, realisations
-from .table_options import add_table_options, load_table_dataset
+from .table_options import add_table_options, given_table_options, load_table_dataset
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
@@ -123,24 +123,16 @@ def _datasets(args: argparse.Namespace) -> tuple[list[int], Iterator[Dataset]]:
         if args.realisation:
             raise InputError("--realisation is for benchmarks; a file has only the one.")
         return [1], iter([load_table_dataset(args)])
-    _refuse_table_options(args)
+    if flags := given_table_options(args):
+        raise InputError(
+            f"{flags[0]} is for tables, and {args.source} is built in. For a file, write ./{args.source}."
+        )
     spans = args.realisation or [range(1, 2)]
     for span in spans:
         check_source(args.source, span[0])
         check_source(args.source, span[-1])
     numbers = list(dict.fromkeys(chain(*spans)))
     return numbers, (load_source(args.source, number) for number in numbers)
-
-
-def _refuse_table_options(args: argparse.Namespace) -> None:
-    parser = argparse.ArgumentParser()
-    add_table_options(parser)
-    for name, default in vars(parser.parse_args([])).items():
-        if getattr(args, name) != default:
-            raise InputError(
-                f"--{name.replace('_', '-')} is for tables, and {args.source} is built in. "
-                f"For a file of that name, write ./{args.source}."
-            )
 
 
 def _describe(study: StoredStudy, result: dict[str, Any]) -> str:
@@ -152,16 +144,17 @@ def _describe(study: StoredStudy, result: dict[str, Any]) -> str:
     best, metric = result["best"], study.spec.metric
     lines = [
         headline(status),
-        f"  Best: trial {best['number']}, {text.METRIC_LABELS[metric]} {best[metric]:.4f}, "
+        f"  Best: trial {best['number']}, {status.metric_label} {best[metric]:.4f}, "
         f"{text.settings(best['params'])}",
     ]
-    if "estimand" in result:
-        effect = {name: text.cell(value) for name, value in result[result["estimand"].lower()].items()}
+    for estimand in filter(result.get, ("ate", "ato")):
+        effect = {name: text.cell(value) for name, value in result[estimand].items()}
+        interval = f"95% interval {effect['low']} to {effect['high']}"
         lines.append(
-            f"  {result['estimand']}: {effect['estimate']} (95% interval {effect['low']} to {effect['high']}), "
-            f"from {result['rows_used']:,} rows"
+            f"  {estimand.upper()}: {effect['estimate']} ({interval}), from {result['rows_used']:,} rows"
         )
-    lines.extend(f"  {note}" for note in result.get("notes", ()))
+    if result.get("note"):
+        lines.append(f"  {result['note']}")
     if "test" in result:
         figures = ", ".join(
             f"{METRICS[name].label} {text.cell(value)}" for name, value in result["test"].items()

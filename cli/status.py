@@ -49,9 +49,11 @@ def headline(status: Status) -> str:
 
 
 def _describe(status: Status) -> str:
+    from ..search.status import duration
+
     record, lines = status.as_dict(), []
     if best := status.best:
-        label = text.METRIC_LABELS[status.metric]
+        label = status.metric_label
         lines.append(f"Best: trial {best.number}, {label} {best.score:.4f}, {text.settings(best.params)}")
     lines.extend(
         "Worker: process {pid} on {host} ({device}), trial {trial}".format(**w) for w in record["workers"]
@@ -59,7 +61,7 @@ def _describe(status: Status) -> str:
     if not status.finished and not status.workers:
         lines.append("No worker is on it. `starnet worker` carries it on.")
     if status.seconds_left:
-        lines.append(f"Time left: about {text.duration(status.seconds_left)}")
+        lines.append(f"Time left: about {duration(status.seconds_left)}")
     for entry in status.mishaps[-_FAILURES_SHOWN:]:
         fate = "Failed" if entry.state == "FAIL" else "Retried"
         lines.append(f"{fate}: trial {entry.number} ({text.settings(entry.params)}): {entry.reason}")

@@ -1,10 +1,7 @@
 """Numbers, settings and tables as the commands print them."""
 
-import datetime
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-METRIC_LABELS = {"oob_r2": "OOB R²", "training_r2": "training R²"}
 
 
 def cell(value: Any) -> str:
@@ -17,10 +14,6 @@ def cell(value: Any) -> str:
 
 def settings(params: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={cell(value)}" for name, value in params.items())
-
-
-def duration(seconds: float) -> str:
-    return str(datetime.timedelta(seconds=round(seconds)))
 
 
 def table(records: Sequence[Mapping[str, Any]]) -> str:

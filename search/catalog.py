@@ -137,8 +137,11 @@ def _insert(
     with quiet_optuna():
         study = optuna.create_study(storage=database.optuna, study_name=name, direction="maximize")
         study.set_metric_names([spec.metric])
+    about = _about(dataset)
+    for key in ("source", "realisation", "simulated"):  # for those who hold only the Optuna study
+        study.set_user_attr(key, about[key])
     study.set_user_attr(ID_ATTRIBUTE, study_id)
-    row = {"release": RELEASE, "fingerprint": fingerprint, "about": _about(dataset), "spec": spec.to_json()}
+    row = {"release": RELEASE, "fingerprint": fingerprint, "about": about, "spec": spec.to_json()}
     connection.execute(insert(tables.studies), {"study": study_id, **row})
     write_blob(connection, study_id, DATASET_BLOB, dataset.to_bytes())
 

@@ -147,7 +147,7 @@ class Claims:
         return dataclasses.replace(entry, state=State.RUNNING, worker=self._heartbeat.id)
 
     def _keep_lease(self, connection: Connection) -> None:
-        """A worker that wakes from a pause may have been buried; a claim must not look dead from the start."""
+        """A worker that wakes from a pause may have been buried, and its claim must not look dead."""
         self._database.backend.lock(connection, self._heartbeat.id)
         self._heartbeat.renew(connection)
 

@@ -84,7 +84,8 @@ def _read_workers(connection: Connection, database: Database) -> list[Row]:
 def _pid_space() -> str | None:
     """Equal for processes that can see each other's ids; None where the system cannot tell."""
     try:
-        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {Path('/proc/self/ns/pid').readlink()}"
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
     except OSError:
         return None
 

@@ -36,7 +36,9 @@ def study_result(study: StoredStudy) -> dict[str, Any]:
         "ate": None,
     }
     if study.spec.estimator != "single":
-        result |= _average_effect(study)
+        from ..models.average_effect import effect_summary  # slow to import, and `trials` has no need of it
+
+        result |= effect_summary(study.dataset(), study.oob_outcomes(best.number))
     if metrics := _test_metrics(best):
         result["test"] = metrics
     return result
@@ -54,14 +56,6 @@ def summarise(results: Sequence[dict[str, Any]]) -> dict[str, dict[str, float]]:
                 "standard_error": statistics.stdev(values) / math.sqrt(len(values)),
             }
     return summary
-
-
-def _average_effect(study: StoredStudy) -> dict[str, Any]:
-    from ..models.average_effect import average_effect
-
-    effect = average_effect(study.dataset(), study.oob_outcomes())
-    figures = {name: float(getattr(effect, name)) for name in ("estimate", "standard_error", "low", "high")}
-    return {effect.estimand.lower(): figures, "estimand": effect.estimand}
 
 
 def _test_metrics(trial: FrozenTrial) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """How far a study has got, and who is working on it."""
 
+import datetime
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -24,6 +25,10 @@ class Status:
     planned: int | None  # trials; None where the budget is counted in work
     budget: Budget
     workers: list[Row]  # alive, and holding one of this study's trials
+
+    @property
+    def metric_label(self) -> str:
+        return "OOB R²" if self.metric == "oob_r2" else "training R²"
 
     @property
     def counts(self) -> Counter[str]:
@@ -87,6 +92,10 @@ class Status:
                 for e in self.mishaps
             ],
         }
+
+
+def duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
 
 
 def read_status(studies: Sequence[StoredStudy]) -> list[Status]:

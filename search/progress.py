@@ -1,0 +1,76 @@
+"""A progress bar on a terminal, and an occasional line anywhere else."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from .status import Status, duration, read_status
+from .stored import StoredStudy
+from .worker import OnProgress
+
+_READ_SECONDS = 0.5
+_LOG_SECONDS = 15.0
+
+
+@contextmanager
+def show_progress(
+    studies: Sequence[StoredStudy], timeout: float | None, enabled: bool = True
+) -> Iterator[OnProgress | None]:
+    """Yield the `on_progress` for `run_studies`."""
+    if not enabled:
+        yield None
+        return
+    console = Console(stderr=True)
+    name, detail = (
+        TextColumn("{task.description}", markup=False),
+        TextColumn("{task.fields[detail]}", markup=False),
+    )
+    columns = name, BarColumn(12), TaskProgressColumn(), detail
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        yield _Display(bar, studies, timeout).update
+
+
+class _Display:
+    def __init__(self, bar: Progress, studies: Sequence[StoredStudy], timeout: float | None) -> None:
+        self._bar = bar
+        self._task = bar.add_task("Starting", total=len(studies), detail="")
+        self._count = len(studies)
+        self._timeout = timeout
+        self._started = self._logged = time.monotonic()
+        self._read = 0.0
+        self._fractions = {
+            study.id: status.fraction() for study, status in zip(studies, read_status(studies), strict=True)
+        }
+        self._done_at_start = sum(self._fractions.values())
+
+    def update(self, study: StoredStudy, trial_fraction: float) -> None:
+        now = time.monotonic()
+        if now - self._read < _READ_SECONDS:
+            return
+        self._read = now
+        [status] = read_status([study])
+        self._fractions[study.id] = status.fraction(trial_fraction)
+        done = sum(self._fractions.values())
+        detail = ", ".join([*_describe(status), *self._time_left(done, now - self._started)])
+        self._bar.update(self._task, description=study.name, completed=done, detail=detail)
+        if self._bar.disable and now - self._logged > _LOG_SECONDS:
+            self._logged = now
+            print(f"{study.name}: {detail}", file=sys.stderr, flush=True)
+
+    def _time_left(self, done: float, elapsed: float) -> list[str]:
+        if done <= self._done_at_start:
+            return []
+        left = elapsed * (self._count - done) / (done - self._done_at_start)
+        if self._timeout is not None:
+            left = min(left, max(self._timeout - elapsed, 0))
+        return [f"{duration(left)} left"]
+
+
+def _describe(status: Status) -> list[str]:
+    done, best = len(status.done), status.best
+    parts = [f"{done} trials" if status.planned is None else f"{done}/{status.planned} trials"]
+    return parts if best is None else [*parts, f"best {status.metric_label} {best.score:.4f}"]
