@@ -10,7 +10,10 @@ from ..data.dataset import Dataset
 from ..data.errors import InputError
 
 BATCH_ROWS_PER_ARM = 512
-MAX_MEMBERS = 10_000
+MAX_MEMBERS = 2000
+MAX_BAG_WEIGHTS = 250_000_000
+MAX_BAG_DRAWS = 1_000_000_000  # members times rows
+RACE_STAGES = (8, 24)  # member counts at which a growing bag reports its score
 
 _CHOICES = {"activation": ("tanh", "elu"), "recipe": ("short", "paper")}
 _WHOLE_NUMBERS = {"layers": (0, 3), "width": (1, 1024), "steps": (1, 10_000_000)}
@@ -61,13 +64,37 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
     return int(value)
 
 
+def check_bag_size(settings: Settings, dataset: Dataset, n_members: int) -> None:
+    """Refuse a bag that is too large, before its memory is taken."""
+    members = whole_number("n_members", n_members, 1, MAX_MEMBERS)
+    rows, features = dataset.x.shape
+    weights = (
+        members * settings.width * (features + (settings.layers - 1) * settings.width) * bool(settings.layers)
+    )
+    if weights > MAX_BAG_WEIGHTS:
+        raise InputError(
+            f"{members:,} such networks hold {weights:,} weights; the limit is {MAX_BAG_WEIGHTS:,}. "
+            "Use fewer members, a smaller width or fewer columns."
+        )
+    if members * rows > MAX_BAG_DRAWS:
+        raise InputError(f"With {rows:,} rows, the limit is {MAX_BAG_DRAWS // rows:,} members. Use fewer.")
+
+
+def free_members(settings: Settings, n_members: int) -> int:
+    """How many more members a bag trains without the head penalty, for its intervals."""
+    return max(n_members // 5, 2) if settings.head_penalty else 0
+
+
 def training_work(settings: Settings, dataset: Dataset, n_members: int) -> float:
     """The cost of a bag in nominal core-seconds: a formula, so that a budget counted in it repeats."""
     rows, features = dataset.x.shape
     in_bag = 0.632 * np.bincount(dataset.treated, minlength=2)
     batch = float(np.minimum(in_bag, BATCH_ROWS_PER_ARM).sum())
     hidden = settings.layers * settings.width
-    products = 2 * features * (settings.width if hidden else 2) + 3 * max(hidden - settings.width, 0) * settings.width
+    products = (
+        2 * features * (settings.width if hidden else 2)
+        + 3 * max(hidden - settings.width, 0) * settings.width
+    )
     gathering = 8 * features if in_bag.max() > BATCH_ROWS_PER_ARM else 0
     per_row = 1.2e-11 * (products + gathering + 40 * hidden + 100)
     return n_members * (settings.steps * batch + 12 * rows) * per_row

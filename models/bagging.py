@@ -1,0 +1,110 @@
+"""Growing a bag in batches of members, and scoring it on the rows that each member did not draw."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from ..data.dataset import Dataset
+from ..data.errors import InputError
+from .batches import draw_bags
+from .combine import combine
+from .crew import Crew, Progress
+from .ensemble import Ensemble, join, map_row_blocks
+from .problem import Problem
+from .settings import RACE_STAGES, Settings, free_members
+from .training import Run
+
+
+@dataclass(frozen=True)
+class Bag:
+    ensemble: Ensemble
+    oob_outcomes: np.ndarray  # (rows, 2), NaN where a row is in every bag
+    oob_score: float
+    member_variance: float  # the mean variance between members, as a share of the outcome's
+    mean_inverse_votes: float
+
+    def projected_score(self, members: int) -> float:
+        """The score expected of a larger bag: averaging over few members leaves noise that more would remove."""
+        noise = self.member_variance * (self.mean_inverse_votes - math.e / members)
+        return self.oob_score + max(noise, 0)
+
+
+@dataclass(frozen=True)
+class Bagging:
+    settings: Settings
+    dataset: Dataset
+    members: int
+    seed: int
+    device: str
+    n_jobs: int | None
+
+    def grow(
+        self, on_progress: Callable[[float], None] | None, on_stage: Callable[[int, float], None] | None
+    ) -> Bag:
+        free = free_members(self.settings, self.members)
+        progress = Progress((self.members + free) * self.settings.steps, on_progress)
+        stages = [size for size in RACE_STAGES if on_stage and size < self.members]
+        with Crew(self.n_jobs, progress.tick) as crew:
+            problem = Problem(self.settings, self.dataset, self.seed)
+            parts = []
+            for first, last in pairwise([0, *stages, self.members]):
+                parts.append(self._train(problem, range(first, last), crew, progress))
+                ensembles, counts = zip(*parts, strict=True)
+                bag = self._score(join(ensembles), np.concatenate(counts), crew)
+                if on_stage and last < self.members:
+                    on_stage(last, bag.projected_score(self.members))
+            if free:
+                unshrunk, _ = self._train(problem.with_free_heads(), range(free), crew, progress)
+                bag = replace(bag, ensemble=replace(bag.ensemble, free=unshrunk.network))
+        return bag
+
+    def snapshots(self, steps: Iterable[int]) -> Iterator[Bag]:
+        run = self._start(Problem(self.settings, self.dataset, self.seed), range(self.members))
+        for stop in steps:
+            if not run.step < stop <= self.settings.steps:
+                raise InputError(f"Steps must rise from 1 to at most {self.settings.steps}; {stop} does not.")
+            with Crew(self.n_jobs) as crew:
+                run.advance(stop, crew)
+                bag = self._score(*run.snapshot(crew), crew)
+            yield bag
+
+    def _start(self, problem: Problem, members: range) -> Run:
+        return Run(
+            problem,
+            members,
+            draw_bags(self.dataset.treated, self.dataset.cluster, self.seed, members),
+            self.device,
+        )
+
+    def _train(
+        self, problem: Problem, members: range, crew: Crew, progress: Progress
+    ) -> tuple[Ensemble, np.ndarray]:
+        run = self._start(problem, members)
+        run.advance(self.settings.steps, crew, progress.add)
+        return run.snapshot(crew)
+
+    def _score(self, ensemble: Ensemble, counts: np.ndarray, crew: Crew) -> Bag:
+        x, y, arm = self.dataset.x, self.dataset.y, self.dataset.treated.astype(int)
+
+        def out_of_bag(rows: slice) -> tuple[np.ndarray, ...]:
+            return combine(ensemble.block_outcomes(x[rows]), counts[:, rows].T == 0)
+
+        blocks = map_row_blocks(out_of_bag, len(x), ensemble.network, crew)
+        means, variances, votes = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+        outcomes, rows, scored = ensemble.in_outcome_units(means), np.arange(len(y)), votes > 0
+        if not scored.any() or np.ptp(y[scored]) == 0:
+            raise InputError(
+                "Too few rows are out of bag to score the model. Use more members, rows or clusters."
+            )
+        spread = y[scored].var()
+        between = variances[rows, arm][votes > 1] * ensemble.scaler.outcome[1] ** 2
+        return Bag(
+            ensemble,
+            outcomes,
+            oob_score=float(1 - np.mean((y - outcomes[rows, arm])[scored] ** 2) / spread),
+            member_variance=float(between.sum() / max(len(between), 1) / spread),
+            mean_inverse_votes=float(np.mean(1 / votes[scored])),
+        )

@@ -1,0 +1,96 @@
+"""One member's training steps, from gathering a batch to Adam's update."""
+
+from typing import Any
+
+import numpy as np
+
+from ..batches import window_start
+from ..layout import PAD
+from ..recipe import ADAM_BETA1, ADAM_EPSILON
+from .layers import add_skip_gradient, backward, forward
+from .objective import loss_gradient, penalise_heads, penalise_inputs
+from .simd import (
+    LANES,
+    compiled,
+    inlined,
+    load,
+    load_chosen,
+    prefetch,
+    root_of_sum,
+    store,
+    store_transposed,
+    zeros,
+)
+
+# Rows of `net.state`.
+PARAMETERS, MOMENTUM, VELOCITY, GRADIENT, DECAY = range(5)
+STATE_ROWS = 5
+_PREFETCH_AHEAD = 32
+
+_window_start = inlined(window_start)
+
+
+@compiled
+def _gather(
+    net: Any, batch: Any, order: np.ndarray, windows: np.ndarray, step: int, chosen: np.ndarray
+) -> None:
+    """Copy this step's rows of the table into the feature-major batch."""
+    filled = 0
+    for arm in range(2):
+        size = windows[arm, 2]
+        start = _window_start(step, windows[arm, 0], windows[arm, 1], size)
+        source, target = order[start : start + size], chosen[filled : filled + size]
+        for slot in range(size):
+            target[slot] = source[slot]
+        filled += size
+    for first in range(0, filled, LANES):
+        for ahead in range(first + _PREFETCH_AHEAD, min(first + _PREFETCH_AHEAD + LANES, filled)):
+            for column in range(0, net.table_columns, PAD):
+                prefetch(net.table, chosen[ahead], column)
+        for column in range(0, net.table_columns, LANES):
+            store_transposed(batch, column, first, load_chosen(net.table, 0, column, chosen, first))
+
+
+@compiled
+def _adam(net: Any, rate: float) -> None:
+    state, beta2 = net.state, net.beta2
+    for at in range(0, net.size, LANES):
+        parameters = load(state, PARAMETERS, at)
+        gradient = load(state, GRADIENT, at) + load(state, DECAY, at) * parameters
+        momentum = ADAM_BETA1 * load(state, MOMENTUM, at) + (1 - ADAM_BETA1) * gradient
+        velocity = beta2 * load(state, VELOCITY, at) + (1 - beta2) * gradient * gradient
+        store(state, MOMENTUM, at, momentum)
+        store(state, VELOCITY, at, velocity)
+        store(state, PARAMETERS, at, parameters - rate * momentum / root_of_sum(velocity, ADAM_EPSILON**2))
+        store(state, GRADIENT, at, zeros(1, 1))  # the padding must start each step at zero
+
+
+@inlined
+def run_steps(
+    nets: np.ndarray,
+    layers: np.ndarray,
+    order: np.ndarray,
+    windows: np.ndarray,
+    chosen: np.ndarray,
+    rates: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    net, first, heads = nets[0], layers[0], layers[len(layers) - 1]
+    examples = (windows[0, 2] + windows[1, 2] + LANES - 1) // LANES * LANES
+    sampled = windows[0, 1] > windows[0, 2] or windows[1, 1] > windows[1, 2]
+    for step in range(start, stop):
+        if sampled or step == start:
+            _gather(net, first.input, order, windows, step, chosen)
+        for k in range(len(layers)):
+            forward(layers[k], net.activation, net.weights, examples)
+        noise = loss_gradient(net, heads, examples)
+        for k in range(len(layers) - 1, -1, -1):
+            if k == 0 and net.skip:
+                add_skip_gradient(first, heads, examples)
+            backward(layers[k], net.activation, net.weights, examples)
+        if net.l1 or net.knobs[0]:
+            penalise_inputs(net, first, noise)
+        if net.head_penalty:
+            penalise_heads(net, heads, noise)
+        _adam(net, rates[step])

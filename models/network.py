@@ -1,0 +1,155 @@
+"""The STARNet, in PyTorch, for any number of members at once.
+
+Tensors are (members, units, rows). Features may also be (features, rows), the same for every member.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .layout import NORM_EPSILON, Layout
+from .recipe import NORM_FLOOR
+from .settings import Settings
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "elu": functional.elu}
+
+Moments = tuple[Tensor, Tensor]  # mean and variance, each (members, units, 1)
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor
+    y: Tensor  # (members, 1, rows), as are the next two
+    treated: Tensor
+    weights: Tensor  # summing to 1 over the rows
+
+
+def as_written(function: Any) -> Any:
+    return function
+
+
+class Network(nn.Module):
+    """Hidden layers (linear, activation, batch normalisation) under two outcome heads and a propensity head.
+
+    The parameters are views into `flat`, (members, size), so either may be updated in place.
+    `fuse` wraps each run of elementwise operations, which lets a GPU trainer compile them.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        features: int,
+        binary: bool,
+        flat: Tensor,
+        fuse: Callable[[Any], Any] = as_written,
+    ) -> None:
+        super().__init__()
+        self.settings, self.binary, self.flat, self.fuse = settings, binary, flat, fuse
+        self.layout = Layout(settings, features)
+        self.blocks = nn.ParameterDict(self.layout.views(flat).items())
+        self.moments: list[Moments] = []  # of each hidden layer on the whole bag, set after training
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Both potential outcomes, (members, 2, rows), on the training scale."""
+        scores = _outcome_scores(*self._heads(x, None), self.blocks["feed"])
+        return scores.sigmoid() if self.binary else scores
+
+    def activations(self, x: Tensor, layer: int) -> Tensor:
+        """What hidden layer `layer` normalises. It needs the moments of the layers below only."""
+        return _activate(*self._climb(x, layer, None))
+
+    def loss(self, batch: Batch, l1: float, head_penalty: float) -> Tensor:
+        """Each member's loss, (members,), without the L2 term, which the trainers add to the gradient."""
+        heads = self._heads(batch.x, batch.weights)
+        feed = self.blocks["feed"]
+        loss, noise = self.fuse(_data_loss)(*heads, feed, batch.y, batch.treated, batch.weights, self.binary)
+        if l1:
+            loss = loss + l1 * noise * self.fuse(_input_penalty)(self.blocks["weight0"])
+        if head_penalty:
+            weight = self.blocks[f"weight{self.layout.depth}"]
+            loss = loss + head_penalty * noise * self.fuse(_head_penalty)(weight, feed)
+        return loss
+
+    def _linear(self, k: int, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The product and the bias, left apart so that their sum can fuse with what follows."""
+        weight = self.blocks[f"weight{k}"]
+        if inputs.dim() == 2:
+            product = (weight.flatten(0, 1) @ inputs).unflatten(0, weight.shape[:2])
+        else:
+            product = torch.bmm(weight, inputs)
+        return product, self.blocks[f"bias{k}"]
+
+    def _climb(self, x: Tensor, layer: int, weights: Tensor | None) -> tuple[Any, ...]:
+        """The arguments of `_activate` at hidden layer `layer`."""
+        first = linear = self._linear(0, x)
+        for k in range(1, layer + 1):
+            linear = self._linear(k, self._normalised(k, (self.settings.activation, linear, None), weights))
+        skipped = first if self.layout.skip and layer == self.layout.depth - 1 else None
+        return self.settings.activation, linear, skipped
+
+    def _normalised(self, k: int, below: tuple[Any, ...], weights: Tensor | None) -> Tensor:
+        scale, shift = self.blocks[f"scale{k}"], self.blocks[f"shift{k}"]
+        if weights is None:
+            return _normalise(_activate(*below), self.moments[k - 1], scale, shift)
+        return self.fuse(_normalise_on_batch)(below, weights, scale, shift)
+
+    def _heads(self, x: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+        depth = self.layout.depth
+        return self._linear(
+            depth, self._normalised(depth, self._climb(x, depth - 1, weights), weights) if depth else x
+        )
+
+
+def _activate(
+    activation: str, linear: tuple[Tensor, Tensor], skipped: tuple[Tensor, Tensor] | None
+) -> Tensor:
+    activated = _ACTIVATIONS[activation](linear[0] + linear[1].mT)
+    return activated if skipped is None else torch.cat([activated, skipped[0] + skipped[1].mT], dim=1)
+
+
+def _normalise(values: Tensor, moments: Moments, scale: Tensor, shift: Tensor) -> Tensor:
+    mean, variance = moments
+    gain = scale.mT * torch.rsqrt(variance + NORM_EPSILON)
+    return torch.addcmul(shift.mT - mean * gain, values, gain)
+
+
+def _normalise_on_batch(below: tuple[Any, ...], weights: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    values = _activate(*below)
+    mean = (weights * values).sum(dim=2, keepdim=True)
+    variance = (weights * (values - mean).square()).sum(dim=2, keepdim=True)
+    return _normalise(values, (mean, variance), scale, shift)
+
+
+def _outcome_scores(product: Tensor, bias: Tensor, feed: Tensor) -> Tensor:
+    heads = product + bias.mT
+    return heads if heads.shape[1] == 2 else heads[:, :2] + feed * heads[:, 2:].sigmoid()
+
+
+def _data_loss(
+    product: Tensor, bias: Tensor, feed: Tensor, y: Tensor, treated: Tensor, weights: Tensor, binary: bool
+) -> tuple[Tensor, Tensor]:
+    """The mean loss, and the root mean squared residual as a constant."""
+    scores = _outcome_scores(product, bias, feed)
+    own = torch.where(treated > 0, scores[:, 1:], scores[:, :1])
+    squares = ((own.sigmoid() if binary else own) - y).square()
+    losses = functional.binary_cross_entropy_with_logits(own, y, reduction="none") if binary else squares
+    if product.shape[1] > 2:
+        logits = (product + bias.mT)[:, 2:]
+        losses = losses + functional.binary_cross_entropy_with_logits(logits, treated, reduction="none")
+    return (weights * losses).sum(dim=(1, 2)), (weights * squares.detach()).sum(dim=(1, 2)).sqrt()
+
+
+def _norm(values: Tensor, dim: int) -> Tensor:
+    return (values.square().sum(dim=dim) + NORM_FLOOR**2).sqrt()
+
+
+def _input_penalty(weight: Tensor) -> Tensor:
+    return _norm(weight, dim=1).sum(dim=1)
+
+
+def _head_penalty(weight: Tensor, feed: Tensor) -> Tensor:
+    return _norm(torch.cat([weight[:, 1] - weight[:, 0], feed[:, 1] - feed[:, 0]], dim=1), dim=1)

@@ -1,0 +1,62 @@
+"""What every member of a bag trains on, in the form that both trainers read."""
+
+import copy
+import math
+
+import numpy as np
+
+from ..data.dataset import Dataset
+from .batches import Batches, Stream, arm_weights, member_rng, plan_batches
+from .layout import PAD, Layout, padded
+from .recipe import RECIPES
+from .scaling import fit_scaler
+from .settings import Settings
+
+
+def aligned_zeros(rows: int, columns: int) -> np.ndarray:
+    """A float32 matrix that starts on a cache line."""
+    raw = np.zeros(rows * columns + PAD, np.float32)
+    skipped = -(raw.ctypes.data // raw.itemsize) % PAD
+    return raw[skipped : skipped + rows * columns].reshape(rows, columns)
+
+
+class Problem:
+    def __init__(self, settings: Settings, dataset: Dataset, seed: int) -> None:
+        rows, features = dataset.x.shape
+        self.settings, self.seed, self.binary = settings, seed, dataset.schema.binary
+        self.layout = Layout(settings, features)
+        self.recipe = RECIPES[settings.recipe]
+        self.rates = self.recipe.rates(settings.steps)
+        self.scaler = fit_scaler(dataset, self.recipe.robust_scaling)
+        self.decay = 2 * settings.l2 * self.layout.weight_mask()  # times a parameter: the L2 term's gradient
+        self.l1 = settings.l1 / math.sqrt(rows)
+        self.head_penalty = settings.head_penalty / math.sqrt(rows)
+        self.treated = dataset.treated
+        self._arms = [np.flatnonzero(~dataset.treated), np.flatnonzero(dataset.treated)]
+
+        # One row holds all that a batch needs of it: features, outcome, treatment.
+        self.table = aligned_zeros(rows, padded(features + 2))
+        self.x = self.scaler.features(dataset.x, out=self.table[:, :features])
+        centre, unit = self.scaler.outcome
+        self.table[:, features] = (dataset.y - centre) / unit
+        self.table[:, features + 1] = dataset.treated
+
+    def with_free_heads(self) -> "Problem":
+        free = copy.copy(self)
+        free.head_penalty = 0.0
+        return free
+
+    def initial_state(self, members: range) -> np.ndarray:
+        """(members, 3, size): the parameters and Adam's two moments."""
+        state = np.zeros((len(members), 3, self.layout.size), np.float32)
+        state[:, 0] = [
+            self.layout.initial(member_rng(self.seed, member, Stream.WEIGHTS)) for member in members
+        ]
+        return state
+
+    def batches(self, member: int, counts: np.ndarray) -> Batches:
+        rng = member_rng(self.seed, member, Stream.BATCHES)
+        return plan_batches(counts, self._arms, self.recipe.arms_keep_share, rng)
+
+    def arm_weights(self, counts: np.ndarray) -> np.ndarray:
+        return arm_weights(counts, self._arms, self.recipe.arms_keep_share)

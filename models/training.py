@@ -1,0 +1,82 @@
+"""Training a group of members on either device, in resumable runs of steps."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+
+from ..data.errors import InputError, StarnetError
+from .cpu_trainer import train_on_cpu
+from .crew import Crew
+from .ensemble import Ensemble, map_row_blocks
+from .network import Network
+from .problem import Problem
+from .torch_trainer import train_in_torch
+
+
+class DivergenceError(StarnetError):
+    """Training produced numbers that are not finite."""
+
+
+def check_device(device: str) -> None:
+    """`cpu` is the fused kernel; `cuda`, `cuda:N` and `torch-cpu` are the PyTorch trainer."""
+    if device in ("cpu", "torch-cpu"):
+        return
+    kind, colon, index = str(device).partition(":")
+    if kind != "cuda" or (colon and not index.isdecimal()):
+        raise InputError(f"Unknown device {device!r}. Use cpu, cuda or cuda:N.")
+    if int(index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"Device {device} is not available: PyTorch {torch.__version__} sees {torch.cuda.device_count()} "
+            "GPUs. Use the device cpu, or install a CUDA build of PyTorch on a machine with an NVIDIA GPU."
+        )
+
+
+class Run:
+    """Members `members`, whose bags are the rows of `counts`, from their initial weights onwards."""
+
+    def __init__(self, problem: Problem, members: range, counts: np.ndarray, device: str = "cpu") -> None:
+        self.problem, self.members, self.counts = problem, members, counts
+        self.state = problem.initial_state(members)
+        self.step = 0
+        self._train = (
+            train_on_cpu if device == "cpu" else partial(train_in_torch, device.removeprefix("torch-"))
+        )
+
+    def advance(self, stop: int, crew: Crew, done: Callable[[int], None] = lambda member_steps: None) -> None:
+        self._train(self.problem, self.state, self.members, self.counts, range(self.step, stop), crew, done)
+        self.step = stop
+
+    def snapshot(self, crew: Crew) -> tuple[Ensemble, np.ndarray]:
+        """The members as they stand and their bags, without any that diverged."""
+        sound = np.isfinite(self.state).all(axis=(1, 2))
+        if not sound.all():
+            diverged = f"{np.count_nonzero(~sound)} of {len(sound)} networks diverged"
+            if sound.mean() <= 0.5:
+                raise DivergenceError(f"{diverged} with {self.problem.settings}. Try smaller penalties.")
+            warnings.warn(f"{diverged} and were left out.", RuntimeWarning, stacklevel=2)
+        counts = self.counts if sound.all() else self.counts[sound]
+        problem = self.problem
+        flat = torch.from_numpy(self.state[sound, 0])
+        network = Network(problem.settings, problem.layout.inputs[0], problem.binary, flat)
+        _measure_moments(network, problem, counts, crew)
+        return Ensemble(network, problem.scaler), counts
+
+
+def _measure_moments(network: Network, problem: Problem, counts: np.ndarray, crew: Crew) -> None:
+    """Normalisation statistics on each member's whole bag, with the arms weighted as in training."""
+    arm_weights = np.array(crew.map(problem.arm_weights, counts), np.float32)
+
+    def sums(rows: slice) -> np.ndarray:
+        values = network.activations(torch.from_numpy(problem.x[rows]).T, len(network.moments))
+        in_arm = np.where(problem.treated[rows], arm_weights[:, 1:], arm_weights[:, :1])
+        weights = torch.from_numpy(counts[:, rows] * in_arm).float()[:, None]
+        weighted = values * weights
+        return np.stack([weighted.sum(dim=2), weighted.mul_(values).sum(dim=2)])
+
+    for _ in range(problem.layout.depth):
+        mean, square = sum(map_row_blocks(sums, len(problem.x), network, crew), np.zeros(1))[..., None]
+        variance = np.maximum(square - mean**2, 0)
+        network.moments.append((torch.from_numpy(mean).float(), torch.from_numpy(variance).float()))
