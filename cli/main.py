@@ -42,10 +42,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
     for name in COMMANDS:
-        try:
-            module = importlib.import_module(f".{name}", __package__)
-        except ModuleNotFoundError:  # TEMPORARY
-            continue
+        module = importlib.import_module(f".{name}", __package__)
         module.add_parser(subparsers)
         subparsers.choices[name].set_defaults(run=module.run)
     return parser

@@ -2,6 +2,7 @@
 
 import logging
 import time
+import weakref
 from collections.abc import Callable
 from functools import cached_property
 from typing import Self, TypeVar
@@ -26,6 +27,13 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
+class _JoinedSession(Session):
+    """Optuna's session inside one of our transactions, which is ours to commit or roll back."""
+
+    def rollback(self) -> None:
+        self.close()  # Optuna rolls back even when it merely fails to find a study
+
+
 class Database:
     """A SQLite file or a PostgreSQL database that holds studies. Nothing is created unless `create`.
 
@@ -41,6 +49,8 @@ class Database:
         self.patience = 2.0  # seconds of outage to sit through; workers raise it once connected
         self.backend = (SQLite if self.url.drivername == "sqlite" else PostgreSQL)(self.url, grace)
         event.listen(self.backend.engine, "handle_error", self._translate)
+        # Closing is what folds SQLite's log into the one file that users copy.
+        weakref.finalize(self, self.backend.engine.dispose)
         try:
             self._prepare(create)
         except BaseException:
@@ -85,7 +95,7 @@ class Database:
             self.backend.begin(connection, write)
             if lock is not None:
                 self.backend.lock(connection, lock)
-            sessions.set(Session(connection, join_transaction_mode="rollback_only"))
+            sessions.set(_JoinedSession(connection, join_transaction_mode="rollback_only"))
             try:
                 return action(connection)
             finally:
@@ -151,6 +161,7 @@ class Database:
         except DBAPIError as error:
             cause = without_password(str(error.orig), self.url).partition("\n")[0]
             raise StorageError(f"Cannot set up {self.name}: {cause}.") from None
+        weakref.finalize(self, storage.engine.dispose)
         storage.engine.dispose()  # workers use their own connections, and a server allows only so many
         return storage
 

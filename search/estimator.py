@@ -53,6 +53,7 @@ class STARNetSearch(BaseEstimator):
     oob_outcomes_ : (rows, 2) control and treated outcomes of the rows given to `fit`, each from the
         members that did not train on it. NaN where a row was dropped.
     oob_effect_ : (rows,) their difference.
+    dataset_ : the encoded rows, kept for `average_effect` and reports.
 
     Examples
     --------
@@ -130,10 +131,10 @@ class STARNetSearch(BaseEstimator):
                 }
                 run_studies([stored], **resources, timeout=self.timeout, on_progress=on_progress)
             best = stored.best()
-            self.best_estimator_ = stored.model(best.number)
+            self.best_estimator_ = stored.model(best.number).set_params(n_jobs=self.n_jobs)
             self._oob_outcomes = stored.oob_outcomes(best.number)
             self.study_ = _in_memory(stored) if self.storage is None else stored.study
-        self._dataset = dataset
+        self.dataset_ = dataset
         self.best_params_, self.best_score_ = best.params, best.score
         self.oob_score_ = best.score
         self.oob_outcomes_ = dataset.in_input_order(self._oob_outcomes)
@@ -165,7 +166,7 @@ class STARNetSearch(BaseEstimator):
     ) -> AverageEffect:
         """The doubly robust "ATE", "ATT" or "ATO". Under poor overlap, `.estimand` says which it became."""
         check_is_fitted(self)
-        return average_effect(self._dataset, self._oob_outcomes, estimand, propensity=propensity, level=level)
+        return average_effect(self.dataset_, self._oob_outcomes, estimand, propensity=propensity, level=level)
 
     def group_effects(
         self, by: Any, estimand: str = "ATE", *, propensity: Any = None, level: float = 0.95
@@ -173,7 +174,7 @@ class STARNetSearch(BaseEstimator):
         """`average_effect` within groups. `by` is a covariate's name, or one label for each row."""
         check_is_fitted(self)
         return group_effects(
-            self._dataset, self._oob_outcomes, by, estimand, propensity=propensity, level=level
+            self.dataset_, self._oob_outcomes, by, estimand, propensity=propensity, level=level
         )
 
     def save(self, path: PathLike) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from .. import models
+from ..data.dataset import Dataset
 from ..data.errors import StarnetError
 from ..models.metrics import holdout_metrics
 from ..models.model_file import model_to_bytes
@@ -32,6 +33,11 @@ def build_estimator(spec: Spec, params: Params, device: str = "cpu", n_jobs: int
         return models.STARNet(**options)
     ensemble = models.BaggedSTARNet if spec.estimator == "bagged" else models.BoostedSTARNet
     return ensemble(**options, n_members=spec.members, n_jobs=n_jobs)
+
+
+def oob_outcomes(model: Any, dataset: Dataset) -> np.ndarray:
+    """For the dataset's rows; the model's own array also has those that were dropped from the table."""
+    return model.oob_outcomes_ if dataset.kept is None else model.oob_outcomes_[dataset.kept]
 
 
 class _Pruned(Exception):
@@ -72,7 +78,7 @@ class TrainingObjective:
     def _score(self, model: Any) -> float:
         data = self._dataset
         if self._spec.estimator == "single":  # it saw every row, so this is no basis for choosing
-            outcomes = model.ensemble_.predict(data.x).outcomes
+            outcomes = model.ensemble_.predict(data.x, self._n_jobs).outcomes
             score = (
                 1
                 - np.mean((data.y - np.where(data.treated, outcomes[:, 1], outcomes[:, 0])) ** 2)
@@ -87,15 +93,17 @@ class TrainingObjective:
     def _attributes(self, model: Any) -> dict[str, float]:
         data, attributes = self._dataset, {}
         if data.test is not None:
-            metrics = holdout_metrics(model.ensemble_.predict(data.test.x).outcomes, data.test)
+            metrics = holdout_metrics(model.ensemble_.predict(data.test.x, self._n_jobs).outcomes, data.test)
             attributes |= {f"test_{name}": value for name, value in metrics.items()}
         if self._spec.selection_losses and self._spec.estimator != "single":
-            attributes |= selection_losses(data, self._nuisances, model.oob_outcomes_)
+            attributes |= selection_losses(data, self._nuisances, oob_outcomes(model, data))
         # The dashboard sorts only columns that are always numbers.
         return {name: float(value) for name, value in attributes.items() if math.isfinite(value)}
 
     def _stored(self, model: Any) -> dict[str, Any]:
-        outcomes = None if self._spec.estimator == "single" else array_to_bytes(model.oob_outcomes_)
+        outcomes = (
+            None if self._spec.estimator == "single" else array_to_bytes(oob_outcomes(model, self._dataset))
+        )
         return {"model": model_to_bytes(model), "outcomes": outcomes}
 
     @cached_property

@@ -107,8 +107,13 @@ class StoredStudy:
     def oob_outcomes(self, number: int | None = None) -> np.ndarray:
         """A trial's out-of-bag control and treated outcomes, (rows, 2); the best trial's by default."""
         entry = self._entry(number)
-        content = self.blob(outcomes_blob(entry.number))
-        return self._retrain(entry).oob_outcomes_ if content is None else array_from_bytes(content)
+        if (content := self.blob(outcomes_blob(entry.number))) is not None:
+            return array_from_bytes(content)
+        if self.spec.estimator == "single":
+            raise InputError(f"{self.name} trains single networks, which have no out-of-bag rows.")
+        from .objective import oob_outcomes
+
+        return oob_outcomes(self._retrain(entry), self.dataset())
 
     def model(self, number: int | None = None) -> Any:
         """A trial's fitted estimator, the best by default: as stored, or else retrained from its seed."""

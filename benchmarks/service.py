@@ -1,0 +1,143 @@
+"""What the service costs: coordination per trial, scaling over workers, and the commands that read a study.
+
+python -m benchmarks.service [--quick] [--only coordination reading scaling crowd]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from starnet.data.sources import load_source
+from starnet.search import Database, Spec, StoredStudy, create_study, load_preset
+from starnet.search.worker import Worker
+
+from .dummy_worker import DummyObjective, read_log
+from .postgres_server import postgres_server
+
+Row = tuple[str, str, str]  # what, measured, target
+NewUrl = Callable[[], str]
+
+WIDE_SPACE = {**load_preset("paper").space, "width": list(range(1, 65))}  # 2,304 configurations
+STARNET = [sys.executable, "-m", "starnet.cli"]
+
+
+def new_study(url: str, trials: int, sampler: str = "grid") -> StoredStudy:
+    spec = Spec(WIDE_SPACE, sampler=sampler, budget={"trials": trials})
+    return create_study(Database(url, create=True), load_source("demo"), spec)
+
+
+def trial_gaps(study: StoredStudy) -> np.ndarray:
+    """Seconds from each instant trial's start to the next one's, which is all coordination."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log")
+        with Worker(study.database, lambda _: DummyObjective(log=log)).running() as worker:
+            worker.serve([study])
+        return np.diff([record["time"] for record in read_log(log, "start")])
+
+
+def coordination(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
+    trials = 300 if quick else 2000
+    for name, new_url in databases.items():
+        for sampler in ("grid", "tpe"):
+            gaps = 1000 * trial_gaps(new_study(new_url(), trials, sampler))
+            what = f"Coordination a trial, {name}, {sampler}"
+            yield f"{what}, first 216", f"{gaps[:215].mean():.0f} ms", "50 ms"
+            yield f"{what}, last 100 of {trials:,}", f"{gaps[-100:].mean():.0f} ms", "100 ms"
+
+
+def reading(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
+    trials = 300 if quick else 2000
+    yield "`starnet --help`", f"{seconds_to_run('--help'):.2f} s", "0.5 s"
+    for name, new_url in databases.items():
+        url = new_url()
+        trial_gaps(new_study(url, trials))
+        for command in ("status", "trials"):
+            yield (
+                f"`starnet {command}`, {trials:,} trials, {name}",
+                f"{seconds_to_run(command, url):.1f} s",
+                "3 s",
+            )
+
+
+def seconds_to_run(command: str, url: str = "") -> float:
+    started = time.perf_counter()
+    subprocess.run(
+        [*STARNET, command], env=os.environ | {"STARNET_STORAGE": url}, check=True, capture_output=True
+    )
+    return time.perf_counter() - started
+
+
+def scaling(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
+    """Real trials, timed from the first one's start to the last one's end, so without the imports."""
+    spec = load_preset("paper-fast").overridden(members=4 if quick else 10, steps=100 if quick else 500)
+
+    def seconds(url: str, workers: int) -> float:
+        study = create_study(Database(url, create=True), load_source("demo"), spec)
+        command = [*STARNET, "worker", "--workers", str(workers), "--jobs", str(workers)]
+        subprocess.run(command, env=os.environ | {"STARNET_STORAGE": url}, check=True, capture_output=True)
+        trials = study.study.trials
+        return (
+            max(t.datetime_complete for t in trials) - min(t.datetime_start for t in trials)
+        ).total_seconds()
+
+    for name, new_url in databases.items():
+        one, two = seconds(new_url(), 1), seconds(new_url(), 2)
+        yield (
+            f"Two one-core workers against one, {name}",
+            f"{one / two:.2f} × ({one:.0f} s, {two:.0f} s)",
+            "1.8 ×",
+        )
+
+
+def crowd(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
+    """Busy time over all the workers' time, from the first trial's start to the last one's end."""
+    workers, url = 8 if quick else 32, databases["PostgreSQL"]()
+    new_study(url, trials=workers * (10 if quick else 30))
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        log = Path(folder, "log")
+        command = [sys.executable, "-m", "benchmarks.dummy_worker", str(log), "--seconds", "1"]
+        start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        processes = [
+            stack.enter_context(start(env=os.environ | {"STARNET_STORAGE": url})) for _ in range(workers)
+        ]
+        for process in processes:
+            process.stdout.readline()
+        for process in processes:
+            process.stdin.close()
+        for process in processes:
+            process.wait()
+        starts, ends = ([record["time"] for record in read_log(log, event)] for event in ("start", "end"))
+    busy = (sum(ends) - sum(starts)) / (workers * (max(ends) - min(starts)))
+    yield f"{workers} workers with one-second trials, PostgreSQL: time busy", f"{busy:.0%}", "80%"
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (coordination, reading, scaling, crowd)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="smaller sizes, to check that it runs")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, postgres_server() as server:
+        numbers = count()
+        databases = {
+            "SQLite": lambda: f"sqlite:///{folder}/{next(numbers)}.db",
+            "PostgreSQL": server.new_database,
+        }
+        print("| | measured | target |\n|---|---|---|")
+        for name in args.only:
+            for row in parts[name](databases, args.quick):
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
