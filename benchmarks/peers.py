@@ -51,6 +51,19 @@ def bart(dataset: Dataset) -> np.ndarray:
     return treatment - control
 
 
+def bart_per_arm(dataset: Dataset) -> np.ndarray:
+    """A sum of trees for each arm."""
+    from stochtree import BARTModel
+
+    x, _, test_x = _arrays(dataset)
+    predictions = []
+    for rows in (~dataset.treated, dataset.treated):
+        model = BARTModel()
+        model.sample(x[rows], dataset.y[rows], **CHAIN)
+        predictions.append(model.predict(test_x, type="mean", terms="y_hat"))
+    return predictions[1] - predictions[0]
+
+
 def bcf(dataset: Dataset) -> np.ndarray:
     """Bayesian causal forest, which fits its own propensity model."""
     from stochtree import BCFModel
@@ -66,6 +79,7 @@ PEERS = {
     "x-learner": x_learner,
     "causal-forest": causal_forest,
     "bart": bart,
+    "bart-per-arm": bart_per_arm,
     "bcf": bcf,
 }
 

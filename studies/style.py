@@ -19,7 +19,7 @@ _AXIS = {
     "ticklen": 4,
     "tickcolor": "#B8C1CA",
     "automargin": True,
-    "title": {"standoff": 10},
+    "title": {"standoff": 10, "font": {"size": 14}},
 }
 _TEMPLATE = {
     "layout": {
@@ -50,7 +50,7 @@ def styled(figure: go.Figure, title: str, subtitle: str, width: int = 1100, heig
         template=_TEMPLATE,
         width=width,
         height=height,
-        margin={"l": 70, "r": 30, "t": 115, "b": 60},
+        margin={"l": 70, "r": 30, "t": 125, "b": 60},
         title={
             "text": f"<b>{plain(title)}</b>",
             "subtitle": {"text": plain(subtitle), "font": {"size": 13, "color": MUTED}},

@@ -53,7 +53,7 @@ def figure_four(plan: Plan, run: RunStudies) -> list[Result]:
     if len(plan.sources) > 1 or len(plan.realisations) > 1:
         raise InputError("Figure 4 follows one training run. Give one source and one realisation.")
     training = plan.training(default_recipe="paper")
-    source, realisation = (*plan.sources, "ihdp")[0], (*plan.realisations, 8)[0]
+    source, realisation = (*plan.sources, "ihdp")[0], (*plan.realisations, 9)[0]
     dataset = load_source(source, realisation)
     assert dataset.test is not None
     bag = BaggedSTARNet(

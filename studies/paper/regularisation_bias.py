@@ -22,7 +22,7 @@ from .plan import Plan, Result, RunStudies, markdown_table
 
 DEMAND_SEEDS, NETWORK_SEEDS = range(1, 501), range(1, 21)
 L2_STRENGTHS = [1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0]
-FAMILY, WIDTH, MEMBERS = "constant", 8, 30
+FAMILY, WIDTH, MEMBERS = "targeted", 8, 30
 _TRUTH = {"line": {"color": INK, "dash": "dash", "width": 1.2}}
 _ESTIMATES = {"plug_in_bias": "plug-in", "doubly_robust_bias": "doubly robust"}
 
@@ -40,7 +40,7 @@ def _trees_result(plan: Plan) -> Result:
     caption = (
         f"{len(seeds)} simulated histories of demand. The dashed line is the true elasticity, {ELASTICITY}."
     )
-    figure = styled(_trees_figure(fits), "Price elasticity under regularisation", caption, height=720)
+    figure = styled(_trees_figure(fits), "Price elasticity under regularisation", caption)
     rows = [
         [str(model), _mean_and_error(fit.elasticity, 4), _mean(fit.training_rmse), _mean(fit.test_rmse)]
         for model, fit in fits.groupby("model", sort=False)
@@ -60,7 +60,9 @@ def _trees_figure(fits: pd.DataFrame) -> go.Figure:
     models = dict(list(fits.groupby("model", sort=False)))
     cells: list[list[dict[str, int] | None]] = [[{}, None, None] for _ in models]
     cells[0][1:] = [{"rowspan": len(models)}] * 2
-    figure = make_subplots(len(models), 3, specs=cells, column_widths=[2, 1, 1], vertical_spacing=0.045)
+    figure = make_subplots(
+        len(models), 3, specs=cells, column_widths=[2, 1, 1], vertical_spacing=0.03, horizontal_spacing=0.08
+    )
     bins = {"start": fits.elasticity.min(), "size": np.ptp(fits.elasticity) / 59.9}
     for index, (model, fit) in enumerate(models.items()):
         look = {"name": model, "marker_color": colour(index, 0.85), "showlegend": False}
@@ -82,7 +84,8 @@ def _trees_figure(fits: pd.DataFrame) -> go.Figure:
                 figure.add_box(y=fit[name], boxpoints=False, **look, row=1, col=column)
     low, high = fits.elasticity.min(), fits.elasticity.max()
     figure.update_xaxes(range=[low, high + 0.2 * (high - low)], matches="x", col=1)
-    figure.update_xaxes(title="Estimated elasticity", row=len(models), col=1)
+    figure.update_xaxes(showticklabels=False, ticks="")
+    figure.update_xaxes(title="Estimated elasticity", showticklabels=True, row=len(models), col=1)
     figure.update_yaxes(visible=False, col=1).update_yaxes(title="Training RMSE", col=2)
     return figure.update_yaxes(title="Test RMSE", matches="y2", col=3)
 
@@ -90,16 +93,14 @@ def _trees_figure(fits: pd.DataFrame) -> go.Figure:
 def _networks_result(plan: Plan) -> Result:
     training, seeds = plan.training(), plan.realisations or NETWORK_SEEDS
     fits = pd.concat((_fit_networks(plan, seed) for seed in seeds), ignore_index=True)
-    caption = (
-        f"{training}. {len(seeds)} confounded simulations with an effect of 1. Bands span one standard error."
-    )
+    caption = f"{training}. {len(seeds)} strongly confounded simulations; the ATE is 0.5. Bands span one standard error."
     figure = styled(_networks_figure(fits), "The average effect against L2 strength", caption, height=480)
     rows = [
         [f"{l2:g}", _mean(fit.oob_r2), *(_mean_and_error(fit[name], 3) for name in _ESTIMATES)]
         for l2, fit in fits.groupby("l2")
     ]
     summary = markdown_table(["L2", "OOB R²", *(f"{label} bias" for label in _ESTIMATES.values())], rows)
-    markdown = f"{training}; {len(seeds)} seeds; the true effect is 1. Mean ± standard error.\n\n{summary}"
+    markdown = f"{training}; {len(seeds)} seeds; the true ATE is 0.5. Mean ± standard error.\n\n{summary}"
     return Result(f"regularisation-bias-starnet-{training.recipe}", figure, training.stamp(fits), markdown)
 
 

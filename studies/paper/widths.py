@@ -71,7 +71,7 @@ def summarise(trials: pd.DataFrame, metrics: Sequence[str] | None = None) -> pd.
 
 
 def source_title(source: str, realisations: int) -> str:
-    return f"{SOURCES[source].title}, {realisations} realisation{'s' * (realisations != 1)}"
+    return f"{SOURCES[source].title}, {realisations} realisation{'' if realisations == 1 else 's'}"
 
 
 def _realisations(plan: Plan, source: str) -> Sequence[int]:
