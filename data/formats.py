@@ -1,4 +1,4 @@
-"""Excel, Parquet and Stata files, behind the interface of `DelimitedFile`: names first, chosen columns later."""
+"""Excel, Parquet and Stata files, read like a `DelimitedFile`: names first, chosen columns later."""
 
 import re
 import zipfile

@@ -25,7 +25,7 @@ def tidy(value: object) -> str:
 
 def label_key(value: object) -> str:
     """What two spellings of one label share: case, spacing and the padding of numbers do not count."""
-    text = tidy(value).casefold()
+    text = unicodedata.normalize("NFKC", tidy(value)).casefold()
     if _PLAIN_NUMBER.fullmatch(text):
         return f"{Decimal(text.replace(',', '.')).normalize():f}"
     return text

@@ -81,7 +81,7 @@ def read_covariates(
 def _role_columns(table: TableFile, choice: TableChoice) -> dict[str, str]:
     if not (choice.treatment and choice.outcome):
         raise InputError(
-            f"Name the columns with --treatment and --outcome. {table.path.name} has {listing(table.names, 200)}."
+            f"Name the --treatment and the --outcome. The columns are {listing(table.names, 200)}."
         )
     if (choice.test is None) != (choice.true_effect is None):
         raise InputError("--test FILE and --true-effect COLUMN go together.")
@@ -103,7 +103,7 @@ def _covariates(table: TableFile, choice: TableChoice, roles: dict[str, str]) ->
     free = [name for name in table.names if name not in reserved and not name.startswith("Unnamed: ")]
     if not choice.covariates:
         raise InputError(
-            "Name the covariates with --covariates A,B,C, or use --covariates all with --exclude. Choose only "
+            "Name the covariates with --covariates A,B,C, or --covariates all with --exclude. Choose only "
             f"what was measured before the treatment. The other columns are {listing(free, 200)}."
         )
     chosen = free if list(choice.covariates) == ["all"] else table.resolve(choice.covariates)

@@ -1,6 +1,7 @@
 """Average effects, overall and by group, under the name of what the data can support."""
 
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..data.errors import InputError
 from ..data.labels import factorize_labels, listing
 from ..data.limits import check_categories
 from ..data.prepare import known_propensity
+from .baseline import baseline_correction
 from .doubly_robust import ESTIMANDS, AverageEffect, Evidence, doubly_robust
 from .overlap import MAX_STRANDED_SHARE, Overlap, OverlapError, assess_overlap, require_some_overlap
 from .propensity import Propensity, estimate_propensity
@@ -73,7 +75,9 @@ def gather_evidence(dataset: Dataset, oob_outcomes: np.ndarray, propensity: Any 
     elif not isinstance(propensity, Propensity):
         chances = _for_rows_used(dataset, propensity) if np.ndim(propensity) else propensity
         propensity = Propensity(known_propensity(chances, len(dataset.y)), "known")
-    return Evidence.gather(dataset, oob_outcomes, propensity.scores, propensity.model == "known")
+    evidence = Evidence.gather(dataset, oob_outcomes, propensity.scores, propensity.model == "known")
+    correction = baseline_correction(dataset, evidence.residual)
+    return replace(evidence, outcomes=evidence.outcomes + correction[:, None])
 
 
 def supported_effect(
@@ -117,7 +121,11 @@ def groups_of(dataset: Dataset, by: Any) -> pd.Series:
 def _binned(values: pd.Series) -> pd.Series:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values
-    show = "{:%Y-%m-%d}".format if values.dtype.kind == "M" else "{:.6g}".format
+    show = (
+        "{:%Y-%m-%d}".format
+        if values.dtype.kind == "M"
+        else partial(np.format_float_positional, precision=5, fractional=False, trim="-")
+    )
     distinct = values.dropna().drop_duplicates()
     if len(distinct) <= _MAX_NUMERIC_GROUPS:
         tops = distinct.sort_values()

@@ -95,7 +95,7 @@ class Evidence:
         return raw / np.where(treated, raw[treated].sum(), raw[~treated].sum())
 
     def population(self, estimand: str) -> np.ndarray:
-        """Each row's share of the estimand's population, in the form that errors in the propensity least affect."""
+        """Each row's share of the estimand's population, in the form least hurt by a wrong propensity."""
         shares = {
             "ATE": np.ones(len(self.y)),
             "ATT": self.treated.astype(float),

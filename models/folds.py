@@ -1,10 +1,23 @@
 """What the auxiliary models of inference share: folds that keep clusters whole, and tame features."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from functools import cache
+
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from ..data.dataset import Dataset
 
 _SAMPLE_ROWS = 20_000
+_MAX_TRAINING_ROWS = 200_000
+_ROWS_WORTH_THREADS = 100_000
+_thread_pools = cache(ThreadpoolController)
+
+
+def threads_for(rows: int) -> AbstractContextManager:
+    """On small data, threads spend longer waiting for each other than working."""
+    return _thread_pools().limit(limits=1 if rows < _ROWS_WORTH_THREADS else None)
 
 
 def assign_folds(dataset: Dataset, n_folds: int, seed: int) -> np.ndarray:
@@ -13,6 +26,14 @@ def assign_folds(dataset: Dataset, n_folds: int, seed: int) -> np.ndarray:
     share = np.bincount(units, dataset.treated) / np.bincount(units)
     order = np.lexsort((np.random.default_rng(seed).random(len(share)), share))
     return (np.argsort(order) % n_folds)[units]
+
+
+def cross_fitting_splits(dataset: Dataset, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Training and held-out rows: five folds, or two where half of the rows are plenty."""
+    folds = assign_folds(dataset, 5 if len(dataset.y) <= _SAMPLE_ROWS else 2, seed)
+    for fold in np.unique(folds):
+        training = np.flatnonzero(folds != fold)
+        yield training[sample_rows(len(training), _MAX_TRAINING_ROWS)], np.flatnonzero(folds == fold)
 
 
 def sample_rows(rows: int, limit: int = _SAMPLE_ROWS) -> np.ndarray:

@@ -46,14 +46,14 @@ def require_some_overlap(treated: np.ndarray, propensity: np.ndarray) -> None:
     unexplained = np.mean((treated - propensity) ** 2) / treated.var()
     if unexplained < _MIN_UNEXPLAINED:
         raise OverlapError(
-            f"The covariates predict who was treated almost perfectly ({1 - unexplained:.1%} of the variation), "
+            f"The covariates predict the treatment almost perfectly (R² {1 - unexplained:.3f}), "
             "so there are no like rows to compare and no average effect can be estimated. It would take data "
             "in which similar rows got different treatments."
         )
 
 
 def covariate_balance(dataset: Dataset, weights: np.ndarray) -> pd.DataFrame:
-    """Each feature's difference between the arms in pooled standard deviations, before and after weighting."""
+    """The arms' difference in each feature, in pooled standard deviations, before and after weighting."""
     treated = dataset.treated
     plain = np.stack([~treated / (~treated).sum(), treated / treated.sum()])
     contrasts = np.stack([plain[1] - plain[0], np.where(treated, weights, -weights)])

@@ -8,17 +8,13 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
-from threadpoolctl import ThreadpoolController
 
 from ..data.dataset import Dataset
-from .folds import assign_folds, standardised
+from .folds import cross_fitting_splits, standardised, threads_for
 
-_LARGE = 20_000  # rows, from which two folds lose nothing against five
-_MAX_TRAINING_ROWS = 200_000
 _MIN_BOOSTING_ARM = 40
 _INVERSE_PENALTIES = (1e-4, 3e-3, 3e-2, 0.3, 10.0)
 _FLOOR = 1e-6
-_THREADS = ThreadpoolController()
 
 
 @dataclass(frozen=True)
@@ -32,12 +28,11 @@ def estimate_propensity(dataset: Dataset, seed: int = 0) -> Propensity:
     if dataset.propensity is not None:
         return Propensity(dataset.propensity, "known")
     treated = dataset.treated
-    large = len(treated) > _LARGE
     x = standardised(dataset.x)
     candidates: dict[tuple[str, float], np.ndarray] = {}
-    with _THREADS.limit(limits=None if large else 1), warnings.catch_warnings():
+    with threads_for(len(x)), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # an unfinished fit just loses on log-loss
-        for training, held_out in _splits(dataset, 2 if large else 5, seed):
+        for training, held_out in cross_fitting_splits(dataset, seed):
             for name, scores in _predictions(x[training], treated[training], x[held_out], seed):
                 candidates.setdefault(name, np.full(len(x), np.nan))[held_out] = scores.clip(
                     _FLOOR, 1 - _FLOOR
@@ -45,13 +40,6 @@ def estimate_propensity(dataset: Dataset, seed: int = 0) -> Propensity:
     losses = {name: -np.log(np.where(treated, p, 1 - p)).mean() for name, p in candidates.items()}
     best = min((name for name in losses if np.isfinite(losses[name])), key=losses.__getitem__)
     return Propensity(candidates[best], best[0])
-
-
-def _splits(dataset: Dataset, n_folds: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    folds = assign_folds(dataset, n_folds, seed)
-    shuffled = np.random.default_rng(seed).permutation(len(folds))
-    for fold in np.unique(folds):
-        yield np.sort(shuffled[folds[shuffled] != fold][:_MAX_TRAINING_ROWS]), folds == fold
 
 
 def _predictions(
@@ -67,14 +55,13 @@ def _predictions(
         yield ("logistic", inverse_penalty), logistic.predict_proba(held_out)[:, 1].astype(float)
     if smaller_arm >= _MIN_BOOSTING_ARM:
         boosted = HistGradientBoostingClassifier(
-            learning_rate=0.15,
+            learning_rate=0.2,
             max_iter=300,
-            max_leaf_nodes=6 if len(x) < _LARGE / 2 else 16,
+            max_leaf_nodes=int(np.clip(np.sqrt(len(x)) / 10, 4, 16)),
             l2_regularization=5.0,
-            max_bins=63,
             early_stopping=True,
             validation_fraction=0.15,
-            n_iter_no_change=6,
+            n_iter_no_change=8,
             random_state=seed,
         )
         yield ("boosted", 0.0), boosted.fit(x, treated).predict_proba(held_out)[:, 1]

@@ -1,17 +1,19 @@
 """The report: one self-contained page that says what a study found and how far to trust it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from markupsafe import Markup
+from optuna.trial import FrozenTrial, TrialState
 from plotly.offline import get_plotlyjs
+from sklearn.utils.validation import check_is_fitted
 
 from ..data.dataset import Dataset
 from ..data.errors import InputError
@@ -19,9 +21,11 @@ from ..data.files import PathLike, replacing
 from ..models.doubly_robust import ESTIMANDS
 from ..models.findings import Findings, analyse
 from ..models.heterogeneity import MIN_UNITS_IN_ARM
-from ..search.selection import ranked
 from ..search.stored import RELEASE, StoredStudy
 from . import report_figures
+
+if TYPE_CHECKING:
+    from ..search.estimator import STARNetSearch
 
 _LEADERS = 5
 
@@ -30,29 +34,48 @@ _LEADERS = 5
 class SearchRecord:
     name: str
     members: int
-    states: dict[str, int]
-    completed: list[tuple[int, float, dict[str, Any]]]  # number, out-of-bag R² and settings, the chosen first
+    trials: list[FrozenTrial]
+    chosen: dict[str, Any]  # the settings of the trial reported on
+
+    @property
+    def states(self) -> dict[str, int]:
+        return Counter(trial.state.name.lower().replace("fail", "failed") for trial in self.trials)
+
+    @property
+    def completed(self) -> list[FrozenTrial]:
+        """The chosen trial, then the others from best to worst."""
+        trials = (trial for trial in self.trials if trial.state == TrialState.COMPLETE)
+        return sorted(trials, key=lambda trial: (trial.params != self.chosen, -trial.values[0]))
 
 
-def write_report(
-    stored: StoredStudy, path: PathLike, by: Sequence[str] = (), inputs: Iterable[PathLike] = ()
-) -> Findings:
-    """Write the report on a study's best trial, with effects for the groups of each covariate in `by`."""
+def write_report(search: "StoredStudy | STARNetSearch", path: PathLike, by: Sequence[str] = ()) -> Findings:
+    """Write the report on a stored study or a fitted search, with effects by each covariate named in `by`."""
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report is a web page, so its name must end in .html, unlike {path}.")
-    if stored.spec.estimator == "single":
-        raise InputError(
-            f"{stored.name} trains single networks. A report needs the out-of-bag rows of a bag."
-        )
-    entries = stored.entries()
-    outcomes, dataset = stored.oob_outcomes(), stored.dataset()
-    completed = [(entry.number, entry.score, entry.params) for entry in ranked(entries)]
-    states = Counter(entry.state.lower() for entry in entries)
-    findings = analyse(dataset, outcomes, tuple(by))
-    page = render_report(dataset, findings, SearchRecord(stored.name, stored.spec.members, states, completed))
-    with replacing(path, inputs) as scratch:
-        scratch.write_text(page, encoding="utf-8")
+    dataset, outcomes, record = (
+        _read_stored(search) if isinstance(search, StoredStudy) else _read_fitted(search)
+    )
+    findings = analyse(dataset, outcomes, (by,) if isinstance(by, str) else tuple(by))
+    with replacing(path, search.database.files if isinstance(search, StoredStudy) else ()) as scratch:
+        scratch.write_text(render_report(dataset, findings, record), encoding="utf-8")
     return findings
+
+
+def _read_stored(stored: StoredStudy) -> tuple[Dataset, np.ndarray, SearchRecord]:
+    if stored.spec.estimator == "single":
+        raise InputError(f"{stored.name} trains single networks. A report needs a bag's out-of-bag rows.")
+    best = stored.best_trial()  # read once: workers may be finding better ones meanwhile
+    record = SearchRecord(
+        stored.name, stored.spec.members, stored.study.get_trials(deepcopy=False), best.params
+    )
+    return stored.dataset(), stored.oob_outcomes(best.number), record
+
+
+def _read_fitted(search: "STARNetSearch") -> tuple[Dataset, np.ndarray, SearchRecord]:
+    check_is_fitted(search)
+    study, members = search.study_, search.best_estimator_.n_members
+    record = SearchRecord(study.study_name, members, study.get_trials(deepcopy=False), search.best_params_)
+    return search.dataset_, search.oob_outcomes_, record
 
 
 def render_report(dataset: Dataset, findings: Findings, search: SearchRecord) -> str:
@@ -86,7 +109,7 @@ def render_report(dataset: Dataset, findings: Findings, search: SearchRecord) ->
 
 
 def _charts(dataset: Dataset, findings: Findings, search: SearchRecord) -> dict[str, go.Figure]:
-    scores = pd.Series({number: score for number, score, _ in search.completed}).sort_index()
+    scores = pd.Series({trial.number: trial.value for trial in search.completed}).sort_index()
     charts = {
         "overlap": report_figures.overlap_figure(dataset, findings),
         "search": report_figures.search_figure(scores),
