@@ -30,12 +30,16 @@ class Overlap:
         return self.stranded > MAX_STRANDED_SHARE
 
 
+def stranded_bounds(treated: np.ndarray) -> tuple[float, float]:
+    share = float(treated.mean())
+    return STRANDED_RATIO * share, 1 - STRANDED_RATIO * (1 - share)
+
+
 def assess_overlap(
     treated: np.ndarray, propensity: np.ndarray, estimand: str, rows: np.ndarray | slice = slice(None)
 ) -> Overlap:
     """The ATE needs both arms near every one of `rows`; the ATT needs only controls near the treated."""
-    share = float(treated.mean())
-    low, high = STRANDED_RATIO * share, 1 - STRANDED_RATIO * (1 - share)
+    low, high = stranded_bounds(treated)
     chances = propensity[rows]
     if estimand == "ATT":
         return Overlap(0.0, high, float((chances[treated[rows]] > high).mean()))

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
 from ..data.dataset import Dataset
 from .folds import cross_fitting_splits, standardised, threads_for
+from .overlap import stranded_bounds
 
 _MIN_BOOSTING_ARM = 40
 _INVERSE_PENALTIES = (1e-4, 3e-3, 3e-2, 0.3, 10.0)
@@ -39,7 +41,23 @@ def estimate_propensity(dataset: Dataset, seed: int = 0) -> Propensity:
                 )
     losses = {name: -np.log(np.where(treated, p, 1 - p)).mean() for name, p in candidates.items()}
     best = min((name for name in losses if np.isfinite(losses[name])), key=losses.__getitem__)
-    return Propensity(candidates[best], best[0])
+    return Propensity(_with_holes_marked(candidates[best], dataset), best[0])
+
+
+def _with_holes_marked(scores: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """Penalties keep scores away from 0 and 1, which would hide a group that never gets one of the arms.
+
+    So where a long run of rows, in order of score, holds almost none of an arm, the count has the last word.
+    One unit is added to that count, so that a short run proves nothing.
+    """
+    treated = dataset.treated
+    _, ranks, ties = np.unique(scores, return_inverse=True, return_counts=True)
+    runs = isotonic_regression(np.bincount(ranks, treated) / ties, weights=ties)
+    rate, length = runs.x[ranks], np.repeat(runs.weights, np.diff(runs.blocks))[ranks]
+    doubt = (1 if dataset.cluster is None else np.bincount(dataset.cluster)[dataset.cluster].mean()) / length
+    low, high = stranded_bounds(treated)
+    scores = np.where(rate + doubt < low, np.minimum(scores, rate + doubt), scores)
+    return np.where(rate - doubt > high, np.maximum(scores, rate - doubt), scores)
 
 
 def _predictions(
