@@ -13,6 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from starnet.data.errors import StarnetError
+from starnet.models.settings import RACE_STAGES
 from starnet.search.catalog import open_studies
 from starnet.search.claims import Result
 from starnet.search.database import GRACE_SECONDS, Database
@@ -30,8 +31,9 @@ def dummy_score(params: Params) -> float:
 class DummyObjective:
     """Writes as much as a real trial on IHDP does."""
 
-    def __init__(self, seconds: float = 0.0, log: Path | None = None) -> None:
+    def __init__(self, seconds: float = 0.0, log: Path | None = None, stages: bool = False) -> None:
         self._seconds, self._log = seconds, log
+        self._stages = RACE_STAGES if stages else ()
 
     def cost(self, params: Params) -> float:
         return float(params.get("width", 1))
@@ -43,6 +45,8 @@ class DummyObjective:
         self._note("start", params)
         time.sleep(self._seconds)
         self._note("end", params)
+        for members in self._stages:
+            should_prune(members, score)
         attributes = dict.fromkeys(["test_pehe", "test_ate_error", "r_loss", "dr_loss"], 1 - score)
         model = configuration_key(params).encode().ljust(MODEL_BYTES)
         return Result(
@@ -71,13 +75,16 @@ def main() -> None:
     parser.add_argument("log", type=Path)
     parser.add_argument("--seconds", type=float, default=0.0)
     parser.add_argument("--grace", type=float, default=GRACE_SECONDS)
+    parser.add_argument("--stages", action="store_true", help="report intermediate scores, as a bag does")
     args = parser.parse_args()
     try:
         database = Database(grace=args.grace)
         studies = open_studies(database)
         print("ready", flush=True)
         sys.stdin.readline()
-        with Worker(database, lambda _: DummyObjective(args.seconds, args.log)).running() as worker:
+        with Worker(
+            database, lambda _: DummyObjective(args.seconds, args.log, args.stages)
+        ).running() as worker:
             worker.serve(studies)
     except StarnetError as error:
         sys.exit(str(error))

@@ -40,7 +40,7 @@ def trial_gaps(study: StoredStudy) -> np.ndarray:
     """Seconds from each instant trial's start to the next one's, which is all coordination."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
-        with Worker(study.database, lambda _: DummyObjective(log=log)).running() as worker:
+        with Worker(study.database, lambda _: DummyObjective(log=log, stages=True)).running() as worker:
             worker.serve([study])
         return np.diff([record["time"] for record in read_log(log, "start")])
 
@@ -105,7 +105,7 @@ def crowd(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
     new_study(url, trials=workers * (10 if quick else 30))
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         log = Path(folder, "log")
-        command = [sys.executable, "-m", "benchmarks.dummy_worker", str(log), "--seconds", "1"]
+        command = [sys.executable, "-m", "benchmarks.dummy_worker", str(log), "--seconds", "1", "--stages"]
         start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         processes = [
             stack.enter_context(start(env=os.environ | {"STARNET_STORAGE": url})) for _ in range(workers)

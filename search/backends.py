@@ -3,7 +3,7 @@
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -50,11 +50,14 @@ class SQLite:
             raise StorageError(
                 f"There is no folder {self.path.parent} to hold the database. Create it first."
             )
-        with FileLock(f"{self.path}.lock"):
+        lock = Path(f"{self.path}.lock")
+        with FileLock(lock):
             with self.engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA auto_vacuum = FULL")
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             yield
+        with suppress(OSError):  # the tables exist now, so whoever still waits for it will only read
+            lock.unlink()
 
     @staticmethod
     def classify(error: BaseException) -> type[StorageError]:

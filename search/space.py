@@ -1,5 +1,6 @@
 """Search spaces: each axis is a list of choices or a numeric range."""
 
+import dataclasses
 import itertools
 import json
 import math
@@ -9,15 +10,17 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from ..data.errors import InputError
+from ..models.settings import Settings
 
 Params = dict[str, Any]
 
 MAX_GRID = 100_000
+SETTING_NAMES = [field.name for field in dataclasses.fields(Settings)]
 
 
 def configuration_key(params: Params) -> str:
     """The text by which a configuration is stored and recognised."""
-    return json.dumps(params, sort_keys=True)
+    return json.dumps({name: params[name] for name in SETTING_NAMES if name in params})
 
 
 class Space:

@@ -11,9 +11,9 @@ from numbers import Real
 from typing import Any, Self
 
 from ..data.errors import InputError
-from ..models.settings import MAX_MEMBERS, Settings, whole_number
+from ..models.settings import MAX_MEMBERS, RACE_STAGES, Settings, whole_number
 from .budget import Budget
-from .space import MAX_GRID, Params, Space, configuration_key
+from .space import MAX_GRID, SETTING_NAMES, Params, Space, configuration_key
 
 MAX_TRIALS = 1_000_000
 SAMPLERS = ("tpe", "grid", "portfolio")
@@ -129,7 +129,7 @@ class Spec:
         whole_number("keep_models", self.keep_models, 0, MAX_TRIALS)
 
     def _check_settings(self) -> None:
-        check_names([*self.space, *self.training], [f.name for f in dataclasses.fields(Settings)], "setting")
+        check_names([*self.space, *self.training], SETTING_NAMES, "setting")
         if both := sorted(set(self.space) & set(self.training)):
             raise InputError(f"{both[0]} is under both [space] and [training]. Keep it in one of them.")
         for entry in self.portfolio:
@@ -144,9 +144,10 @@ class Spec:
         for name, value in self.budget.items():
             _check_amount(name, whole_number(name, value, 1, MAX_TRIALS) if name == "trials" else value)
         for members, margin in self.pruning.items():
-            if not str(members).isdecimal():
+            if str(members) not in map(str, RACE_STAGES):
+                stages = " and ".join(map(str, RACE_STAGES))
                 raise InputError(
-                    f"[pruning] maps a number of members to a margin, as 8 = 0.1; not {members!r}."
+                    f"[pruning] gives a margin for a number of members, {stages}; not {members!r}."
                 )
             _check_amount(f"The pruning margin at {members} members", margin)
         if self.sampler == "grid" and self.size > MAX_GRID:
