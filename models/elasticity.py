@@ -7,6 +7,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import KFold, cross_val_predict
+from threadpoolctl import threadpool_limits
 
 from ..data.demand import Demand
 
@@ -21,6 +22,7 @@ class ElasticityFit(NamedTuple):
     test_rmse: float = np.nan
 
 
+@threadpool_limits.wrap(limits=1)  # on a thousand rows, threads only wait for each other
 def fit_elasticities(train: Demand, test: Demand) -> list[ElasticityFit]:
     x, test_x = (np.column_stack([demand.log_price, demand.calendar]) for demand in (train, test))
     falls_with_price = [-1] + [0] * train.calendar.shape[1]

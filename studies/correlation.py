@@ -102,9 +102,9 @@ class CorrelationAnalysis:
         return [notice for study in self.studies for notice in _notices(study)] + self.skipped
 
     def caption(self) -> str:
-        caption = "Each point is a completed trial. Pearson r within each study, with its 95% interval."
+        caption = "A point is a trial; the star has the best R². Pearson r with its 95% interval."
         pruned = sum(study.pruned for study in self.studies)
-        return f"{caption} Pruning removed {pruned} more and narrowed the range." if pruned else caption
+        return f"{caption} Pruning removed {pruned} trials, narrowing the range." if pruned else caption
 
     def figure(self) -> go.Figure:
         return correlation_figure(self)
@@ -128,17 +128,17 @@ def correlate(
         raise InputError(f"The top share must be above 0 and at most 1, not {top_share}.")
     given = [studies] if isinstance(studies, AnyStudy) else list(studies)
     usable, tables, skipped = [], [], []
-    for study in given:
-        table = _completed_trials(_plain(study))
-        if obstacle := _obstacle(_plain(study), table):
-            skipped.append(f"{_plain(study).study_name} {obstacle}")
+    for study in (one.study if isinstance(one, StoredStudy) else one for one in given):
+        table = _completed_trials(study)
+        if obstacle := _obstacle(study, table):
+            skipped.append(f"{study.study_name} {obstacle}")
         else:
             usable.append(study)
             tables.append(table)
     if not usable:
         raise InputError("\n".join(skipped) or "There is no study to correlate. Run `starnet search demo`.")
     metric = _shared_metric(tables, metric)
-    parts = zip(map(_plain, usable), tables, _labels(usable), strict=True)
+    parts = zip(usable, tables, _labels(usable), strict=True)
     return CorrelationAnalysis([_study_trials(*part, metric, top_share) for part in parts], skipped)
 
 
@@ -180,18 +180,11 @@ def _shared_metric(tables: list[pd.DataFrame], wanted: str | None) -> str:
     return wanted or shared[0]
 
 
-def _labels(studies: list[AnyStudy]) -> list[str]:
+def _labels(studies: list[optuna.Study]) -> list[str]:
     """The data's titles where those tell the studies apart, else the studies' names."""
-    titles = [
-        f"{SOURCES[study.about['source']].title}, realisation {study.about['realisation']}"
-        for study in studies
-        if isinstance(study, StoredStudy) and study.about["source"] in SOURCES and study.about["realisation"]
-    ]
-    return titles if len(set(titles)) == len(studies) else [_plain(study).study_name for study in studies]
-
-
-def _plain(study: AnyStudy) -> optuna.Study:
-    return study.study if isinstance(study, StoredStudy) else study
+    origins = [(study.user_attrs.get("source"), study.user_attrs.get("realisation")) for study in studies]
+    titles = [f"{SOURCES[name].title}, realisation {k}" for name, k in origins if name in SOURCES and k]
+    return titles if len(set(titles)) == len(studies) else [study.study_name for study in studies]
 
 
 def _study_trials(

@@ -35,7 +35,8 @@ def export(figure: go.Figure, table: pd.DataFrame, path: PathLike) -> Path:
 
 def _page(figure: go.Figure) -> bytes:
     fluid = go.Figure(figure).update_layout(width=None)
-    return fluid.to_html(include_plotlyjs=True, config={"displaylogo": False}).encode()
+    config = {"displaylogo": False, "showSendToCloud": False}  # that button would upload the figure
+    return fluid.to_html(include_plotlyjs=True, config=config).encode()
 
 
 def _image(figure: go.Figure, kind: str) -> bytes:

@@ -8,7 +8,6 @@ import pandas as pd
 import plotly.graph_objects as go
 from joblib import Parallel, delayed
 from plotly.subplots import make_subplots
-from threadpoolctl import threadpool_limits
 
 from ...data.demand import ELASTICITY, simulate_demand
 from ...data.errors import InputError
@@ -52,8 +51,7 @@ def _trees_result(plan: Plan) -> Result:
 
 def _fit_demand(seed: int) -> pd.DataFrame:
     rng = np.random.default_rng(seed)
-    with threadpool_limits(1):  # the seeds run side by side
-        return pd.DataFrame(fit_elasticities(simulate_demand(rng), simulate_demand(rng))).assign(seed=seed)
+    return pd.DataFrame(fit_elasticities(simulate_demand(rng), simulate_demand(rng))).assign(seed=seed)
 
 
 def _trees_figure(fits: pd.DataFrame) -> go.Figure:
@@ -93,7 +91,7 @@ def _trees_figure(fits: pd.DataFrame) -> go.Figure:
 def _networks_result(plan: Plan) -> Result:
     training, seeds = plan.training(), plan.realisations or NETWORK_SEEDS
     fits = pd.concat((_fit_networks(plan, seed) for seed in seeds), ignore_index=True)
-    caption = f"{training}. {len(seeds)} strongly confounded simulations; the ATE is 0.5. Bands span one standard error."
+    caption = f"{training}. {len(seeds)} confounded simulations; the ATE is 0.5. Bands: a standard error."
     figure = styled(_networks_figure(fits), "The average effect against L2 strength", caption, height=480)
     rows = [
         [f"{l2:g}", _mean(fit.oob_r2), *(_mean_and_error(fit[name], 3) for name in _ESTIMATES)]

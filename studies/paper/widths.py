@@ -56,7 +56,8 @@ def width_trials(plan: Plan, run: RunStudies, estimators: Sequence[str] = tuple(
     if not finished:
         raise NothingFinished
     if unfinished:
-        warnings.warn(f"{len(unfinished)} realisations with unfinished trials are left out.", stacklevel=2)
+        share = f"{len(unfinished)} of {len(set(map(_data_of, studies)))}"
+        warnings.warn(f"Left out {share} realisations, where trials are unfinished or failed.", stacklevel=2)
     return pd.DataFrame(finished)
 
 

@@ -80,7 +80,7 @@ def test_a_missing_r_is_explained():
     analysis = correlate(study_of([0.5], test_pehe=[1]))
     assert analysis.correlations.pearson.isna().all()
     assert "at least 4" in analysis.notices[0]
-    assert any("no r from 1 trial" in (trace.name or "") for trace in analysis.figure().data)
+    assert "no r from 1 trial" in analysis.figure().layout.annotations[0].text
 
 
 def test_data_without_a_truth_is_said_to_have_none(noisy):
@@ -111,11 +111,18 @@ def test_the_figure_shows_every_trial_with_its_settings_and_an_inset(noisy):
     assert f"width: {scores.argmax() + 1}" in dots[1].hovertext[0]
 
 
+def test_many_studies_are_drawn_small_without_insets(noisy):
+    scores, errors, _ = noisy
+    figure = correlate([study_of(scores, f"s{k}", test_pehe=errors) for k in range(6)]).figure()
+    assert len({trace.xaxis for trace in figure.data}) == len(figure.layout.annotations) == 6
+
+
 def test_names_stay_text_in_the_page_and_the_csv(tmp_path):
     analysis = correlate(study_of([0.1, 0.2], "=1<a href='x'>b</a>", test_pehe=[2, 1]))
     assert "<a" not in json.dumps(analysis.figure().to_dict(), default=str)
     page = analysis.export(tmp_path / "plot.html").read_text(encoding="utf-8")
     assert not re.search(r"<script[^>]* src=", page)
+    assert '"showSendToCloud": false' in page
     table = pd.read_csv(analysis.export(tmp_path / "trials.csv"))
     assert table.study[0].startswith("'=")
     assert table[["width", "oob_r2", "test_pehe"]].to_numpy().tolist() == [[2, 0.2, 1], [1, 0.1, 2]]
