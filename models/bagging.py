@@ -27,7 +27,7 @@ class Bag:
     mean_inverse_votes: float
 
     def projected_score(self, members: int) -> float:
-        """The score expected of a larger bag: averaging over few members leaves noise that more would remove."""
+        """The score expected of a larger bag, whose average has less of the members' noise."""
         noise = self.member_variance * (self.mean_inverse_votes - math.e / members)
         return self.oob_score + max(noise, 0)
 

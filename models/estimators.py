@@ -48,7 +48,7 @@ class BaseSTARNet(BaseEstimator):
         treated: object = None,
         event: object = None,
     ) -> Self:
-        """Train on arrays, sparse matrices or DataFrames. The arguments are those of `starnet.data.prepare`."""
+        """Train on an array, sparse matrix or DataFrame. For the arguments, see `starnet.data.prepare`."""
         return self.fit_dataset(
             prepare(X, y, treatment, cluster=cluster, control=control, treated=treated, event=event)
         )
@@ -57,7 +57,7 @@ class BaseSTARNet(BaseEstimator):
         raise NotImplementedError
 
     def potential_outcomes(self, X: Any) -> np.ndarray:
-        """(rows, 2): the expected outcome under control and under treatment; probabilities if it is binary."""
+        """(rows, 2): the expected outcome, or its probability, under control and under treatment."""
         return self._predict(X).outcomes
 
     def effect(self, X: Any) -> np.ndarray:
@@ -116,6 +116,9 @@ class STARNet(BaseSTARNet):
         l1: float = 0.0,
         head_penalty: float = 0.0,
         skip: bool = False,
+        linear: bool = False,
+        slope_penalty: float = 0.0,
+        learning_rate: float | None = None,
         steps: int = 2000,
         recipe: str = "short",
         device: str = "cpu",
@@ -143,9 +146,12 @@ class BaggedSTARNet(BaseSTARNet):
     activation : "tanh" or "elu".
     l2 : adds `l2 * sum(w**2)` over the weight matrices to the mean loss.
     propensity : also predict the treatment, and feed that probability to both outcome heads.
-    l1 : pushes covariates out of the first layer. In units of the noise over the root of the row count.
+    l1 : pushes small first-layer weights to zero. Its unit is the noise over the root of the row count.
     head_penalty : pulls the two outcome heads together, towards a constant effect. In the same units.
     skip : feed the first layer's pre-activations to the heads as well.
+    linear : give each outcome head a linear term in the covariates themselves.
+    slope_penalty : pulls the two heads' linear terms together, covariate by covariate. In the units of `l1`.
+    learning_rate : Adam's peak rate. None is the recipe's: 0.02 if short, 0.001 for the paper's.
     n_members : networks in the bag.
     steps : Adam steps for each.
     recipe : "short" (high rate, annealed, robust scaling) or "paper" (meant for 20,000 steps).
@@ -179,6 +185,9 @@ class BaggedSTARNet(BaseSTARNet):
         l1: float = 0.0,
         head_penalty: float = 0.0,
         skip: bool = False,
+        linear: bool = False,
+        slope_penalty: float = 0.0,
+        learning_rate: float | None = None,
         n_members: int = 100,
         steps: int = 2000,
         recipe: str = "short",

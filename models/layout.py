@@ -38,7 +38,7 @@ class Layout:
     """Linear map `k` is hidden layer `k`; the last holds the heads: control, treated and, if on, propensity.
 
     `scale{k}` and `shift{k}` normalise the inputs of map `k`, so the first map has none.
-    `feed` holds each outcome head's weight on the predicted propensity.
+    `feed` holds each outcome head's weight on the predicted propensity, and `linear` its linear term.
     """
 
     def __init__(self, settings: Settings, features: int) -> None:
@@ -56,6 +56,8 @@ class Layout:
                 self._add(f"scale{k}", 1, inputs)
                 self._add(f"shift{k}", 1, inputs)
         self._add("feed", 2, 1)
+        if settings.linear:
+            self._add("linear", 2, features)
 
     def _add(self, name: str, rows: int, columns: int) -> None:
         self.blocks[name] = Block(self.size, rows, columns)
@@ -68,10 +70,10 @@ class Layout:
         """1 at the weights, which L2 covers; 0 at biases and normalisation."""
         mask = np.zeros(self.size, np.float32)
         for name, view in self.views(mask).items():
-            view[:] = name.startswith(("weight", "feed"))
+            view[:] = name.startswith(("weight", "feed", "linear"))
         return mask
 
-    def initial(self, rng: np.random.Generator) -> np.ndarray:
+    def initial(self, rng: np.random.Generator, skew: float) -> np.ndarray:
         """Glorot-uniform weights, unit normalisation scales and zeros elsewhere."""
         flat = np.zeros(self.size, np.float32)
         for name, block in self.blocks.items():
@@ -80,4 +82,17 @@ class Layout:
                 block.of(flat)[:] = rng.uniform(-limit, limit, (block.rows, block.columns))
             elif name.startswith("scale"):
                 block.of(flat)[:] = 1
+        if self.skip:
+            self._bend_first_unit(self.views(flat), skew)
         return flat
+
+    def _bend_first_unit(self, views: dict[str, np.ndarray], skew: float) -> None:
+        """Start one unit in the activation's exponential tail, curving the way that the outcome is skewed.
+
+        Near zero it would only repeat the skip, and training seldom turns a curve that starts the wrong way.
+        """
+        views["weight0"][0] *= 0.3
+        views["bias0"][0, 0] = -2
+        heads = views[f"weight{self.depth}"]
+        units = [0, self.outputs[0]]
+        heads[:2, units] = np.copysign(heads[:2, units], skew)

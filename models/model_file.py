@@ -66,7 +66,8 @@ def model_from_bytes(content: bytes, name: str = "The stored model") -> Any:
         ) from error
     if version != FORMAT_VERSION:
         raise InputError(
-            f"{name} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade starnet-search."
+            f"{name} has format version {version}; this release reads {FORMAT_VERSION}. "
+            "Upgrade starnet-search."
         )
     if (
         not np.array_equal(arrays.pop(_CHECKSUM, ()), _checksum(arrays))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .layout import NORM_EPSILON, Layout
-from .recipe import NORM_FLOOR
+from .recipe import HEAD_KNEE, L1_KNEE, NORM_FLOOR, Penalties
 from .settings import Settings
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "elu": functional.elu}
@@ -55,33 +55,33 @@ class Network(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Both potential outcomes, (members, 2, rows), on the training scale."""
-        scores = _outcome_scores(*self._heads(x, None), self.blocks["feed"])
+        scores = _outcome_scores(*self._heads(x, None))
         return scores.sigmoid() if self.binary else scores
 
     def activations(self, x: Tensor, layer: int) -> Tensor:
         """What hidden layer `layer` normalises. It needs the moments of the layers below only."""
         return _activate(*self._climb(x, layer, None))
 
-    def loss(self, batch: Batch, l1: float, head_penalty: float) -> Tensor:
+    def loss(self, batch: Batch, penalties: Penalties) -> Tensor:
         """Each member's loss, (members,), without the L2 term, which the trainers add to the gradient."""
         heads = self._heads(batch.x, batch.weights)
-        feed = self.blocks["feed"]
-        loss, noise = self.fuse(_data_loss)(*heads, feed, batch.y, batch.treated, batch.weights, self.binary)
-        if l1:
-            loss = loss + l1 * noise * self.fuse(_input_penalty)(self.blocks["weight0"])
-        if head_penalty:
-            weight = self.blocks[f"weight{self.layout.depth}"]
-            loss = loss + head_penalty * noise * self.fuse(_head_penalty)(weight, feed)
-        return loss
+        loss, noise = self.fuse(_data_loss)(heads, batch.y, batch.treated, batch.weights, self.binary)
+        blocks, costs = self.blocks, []
+        if penalties.l1:
+            costs.append(penalties.l1 * self.fuse(_sparsity)(blocks["weight0"]))
+        if penalties.head:
+            costs.append(
+                penalties.head * self.fuse(_head_gap)(blocks[f"weight{self.layout.depth}"], blocks["feed"])
+            )
+        if self.settings.linear:
+            control, treated = blocks["linear"].split(1, dim=1)
+            costs.append(penalties.l1 * self.fuse(_sparsity)((control + treated) / 2))
+            costs.append(penalties.slope * _size((treated - control).square()).sum(dim=(1, 2)))
+        return loss + noise * sum(costs) if costs else loss
 
     def _linear(self, k: int, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The product and the bias, left apart so that their sum can fuse with what follows."""
-        weight = self.blocks[f"weight{k}"]
-        if inputs.dim() == 2:
-            product = (weight.flatten(0, 1) @ inputs).unflatten(0, weight.shape[:2])
-        else:
-            product = torch.bmm(weight, inputs)
-        return product, self.blocks[f"bias{k}"]
+        return _product(self.blocks[f"weight{k}"], inputs), self.blocks[f"bias{k}"]
 
     def _climb(self, x: Tensor, layer: int, weights: Tensor | None) -> tuple[Any, ...]:
         """The arguments of `_activate` at hidden layer `layer`."""
@@ -97,11 +97,18 @@ class Network(nn.Module):
             return _normalise(_activate(*below), self.moments[k - 1], scale, shift)
         return self.fuse(_normalise_on_batch)(below, weights, scale, shift)
 
-    def _heads(self, x: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+    def _heads(self, x: Tensor, weights: Tensor | None) -> tuple[Any, ...]:
+        """The arguments of `_outcome_scores`."""
         depth = self.layout.depth
-        return self._linear(
-            depth, self._normalised(depth, self._climb(x, depth - 1, weights), weights) if depth else x
-        )
+        top = self._normalised(depth, self._climb(x, depth - 1, weights), weights) if depth else x
+        linear = _product(self.blocks["linear"], x) if self.settings.linear else None
+        return *self._linear(depth, top), self.blocks["feed"], linear
+
+
+def _product(weight: Tensor, inputs: Tensor) -> Tensor:
+    if inputs.dim() == 3:
+        return torch.bmm(weight, inputs)
+    return (weight.flatten(0, 1) @ inputs).unflatten(0, weight.shape[:2])  # one product for all members
 
 
 def _activate(
@@ -124,32 +131,35 @@ def _normalise_on_batch(below: tuple[Any, ...], weights: Tensor, scale: Tensor, 
     return _normalise(values, (mean, variance), scale, shift)
 
 
-def _outcome_scores(product: Tensor, bias: Tensor, feed: Tensor) -> Tensor:
+def _outcome_scores(product: Tensor, bias: Tensor, feed: Tensor, linear: Tensor | None) -> Tensor:
     heads = product + bias.mT
-    return heads if heads.shape[1] == 2 else heads[:, :2] + feed * heads[:, 2:].sigmoid()
+    scores = heads if heads.shape[1] == 2 else heads[:, :2] + feed * heads[:, 2:].sigmoid()
+    return scores if linear is None else scores + linear
 
 
 def _data_loss(
-    product: Tensor, bias: Tensor, feed: Tensor, y: Tensor, treated: Tensor, weights: Tensor, binary: bool
+    heads: tuple[Any, ...], y: Tensor, treated: Tensor, weights: Tensor, binary: bool
 ) -> tuple[Tensor, Tensor]:
     """The mean loss, and the root mean squared residual as a constant."""
-    scores = _outcome_scores(product, bias, feed)
+    scores = _outcome_scores(*heads)
     own = torch.where(treated > 0, scores[:, 1:], scores[:, :1])
     squares = ((own.sigmoid() if binary else own) - y).square()
     losses = functional.binary_cross_entropy_with_logits(own, y, reduction="none") if binary else squares
+    product, bias = heads[:2]
     if product.shape[1] > 2:
         logits = (product + bias.mT)[:, 2:]
         losses = losses + functional.binary_cross_entropy_with_logits(logits, treated, reduction="none")
     return (weights * losses).sum(dim=(1, 2)), (weights * squares.detach()).sum(dim=(1, 2)).sqrt()
 
 
-def _norm(values: Tensor, dim: int) -> Tensor:
-    return (values.square().sum(dim=dim) + NORM_FLOOR**2).sqrt()
+def _size(squares: Tensor) -> Tensor:
+    return (squares + NORM_FLOOR**2).sqrt()
 
 
-def _input_penalty(weight: Tensor) -> Tensor:
-    return _norm(weight, dim=1).sum(dim=1)
+def _sparsity(weight: Tensor) -> Tensor:
+    return L1_KNEE * torch.log1p(_size(weight.square()) / L1_KNEE).sum(dim=(1, 2))
 
 
-def _head_penalty(weight: Tensor, feed: Tensor) -> Tensor:
-    return _norm(torch.cat([weight[:, 1] - weight[:, 0], feed[:, 1] - feed[:, 0]], dim=1), dim=1)
+def _head_gap(weight: Tensor, feed: Tensor) -> Tensor:
+    gap = torch.cat([weight[:, 1] - weight[:, 0], feed[:, 1] - feed[:, 0]], dim=1)
+    return HEAD_KNEE * torch.log1p(_size(gap.square().sum(dim=1)) / HEAD_KNEE)

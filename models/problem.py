@@ -8,7 +8,7 @@ import numpy as np
 from ..data.dataset import Dataset
 from .batches import Batches, Stream, arm_weights, member_rng, plan_batches
 from .layout import PAD, Layout, padded
-from .recipe import RECIPES
+from .recipe import RECIPES, Penalties
 from .scaling import fit_scaler
 from .settings import Settings
 
@@ -26,11 +26,11 @@ class Problem:
         self.settings, self.seed, self.binary = settings, seed, dataset.schema.binary
         self.layout = Layout(settings, features)
         self.recipe = RECIPES[settings.recipe]
-        self.rates = self.recipe.rates(settings.steps)
+        self.rates = self.recipe.rates(settings.steps, settings.learning_rate)
         self.scaler = fit_scaler(dataset, self.recipe.robust_scaling)
         self.decay = 2 * settings.l2 * self.layout.weight_mask()  # times a parameter: the L2 term's gradient
-        self.l1 = settings.l1 / math.sqrt(rows)
-        self.head_penalty = settings.head_penalty / math.sqrt(rows)
+        strengths = (settings.l1, settings.head_penalty, settings.slope_penalty)
+        self.penalties = Penalties(*(strength / math.sqrt(rows) for strength in strengths))
         self.treated = dataset.treated
         self._arms = [np.flatnonzero(~dataset.treated), np.flatnonzero(dataset.treated)]
 
@@ -40,17 +40,19 @@ class Problem:
         centre, unit = self.scaler.outcome
         self.table[:, features] = (dataset.y - centre) / unit
         self.table[:, features + 1] = dataset.treated
+        self._skew = float(np.mean(((dataset.y - dataset.y.mean()) / unit) ** 3))
 
     def with_free_heads(self) -> "Problem":
         free = copy.copy(self)
-        free.head_penalty = 0.0
+        free.penalties = self.penalties._replace(head=0.0)
         return free
 
     def initial_state(self, members: range) -> np.ndarray:
         """(members, 3, size): the parameters and Adam's two moments."""
         state = np.zeros((len(members), 3, self.layout.size), np.float32)
         state[:, 0] = [
-            self.layout.initial(member_rng(self.seed, member, Stream.WEIGHTS)) for member in members
+            self.layout.initial(member_rng(self.seed, member, Stream.WEIGHTS), self._skew)
+            for member in members
         ]
         return state
 

@@ -8,7 +8,6 @@ from ..data.dataset import Dataset
 
 _SAMPLE_ROWS = 50_000
 _MIN_VALUES_TO_FENCE = 5
-EXP = {"binary": 1.0, "cont": 1.0}
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,9 @@ def _robust_column(sample: np.ndarray, lowest: float, highest: float) -> tuple[f
     sample = sample.astype(float)
     values = np.unique(sample)
     if len(values) <= 2:
-        return lowest, highest, sample.mean(), (highest - lowest) * EXP["binary"]
+        return lowest, highest, sample.mean(), highest - lowest
     trim = 1 + len(values) // 200 if len(values) >= _MIN_VALUES_TO_FENCE else 0
     low, high = values[trim], values[-1 - trim]
     low, high = low - (high - low) / 2, high + (high - low) / 2
     inside = sample.clip(low, high)
-    return low, high, inside.mean(), inside.std() * EXP["cont"]
+    return low, high, inside.mean(), inside.std()

@@ -17,8 +17,8 @@ RACE_STAGES = (8, 24)  # member counts at which a growing bag reports its score
 
 _CHOICES = {"activation": ("tanh", "elu"), "recipe": ("short", "paper")}
 _WHOLE_NUMBERS = {"layers": (0, 3), "width": (1, 1024), "steps": (1, 10_000_000)}
-_PENALTIES = ("l2", "l1", "head_penalty")
-_FLAGS = ("propensity", "skip")
+_PENALTIES = ("l2", "l1", "head_penalty", "slope_penalty")
+_FLAGS = ("propensity", "skip", "linear")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,9 @@ class Settings:
     l1: float = 0.0
     head_penalty: float = 0.0
     skip: bool = False
+    linear: bool = False
+    slope_penalty: float = 0.0
+    learning_rate: float | None = None
     steps: int = 2000
     recipe: str = "short"
 
@@ -42,7 +45,7 @@ class Settings:
                 raise InputError(f"{name} must be {' or '.join(choices)}, not {getattr(self, name)!r}.")
         for name, (low, high) in _WHOLE_NUMBERS.items():
             self._store(name, whole_number(name, getattr(self, name), low, high))
-        for name in _PENALTIES:
+        for name in _PENALTIES + (() if self.learning_rate is None else ("learning_rate",)):
             value = getattr(self, name)
             if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < math.inf:
                 raise InputError(f"{name} must be a finite number, 0 or more, not {value!r}.")

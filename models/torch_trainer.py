@@ -1,4 +1,4 @@
-"""Training all members as one batch in PyTorch. On a GPU, the step is compiled and replayed as a CUDA graph."""
+"""Training all members as one batch in PyTorch. A GPU replays the step as a CUDA graph."""
 
 import importlib.util
 from collections.abc import Callable
@@ -75,7 +75,7 @@ class Trainer:
             self._stack(column, places) for column in zip(*map(_window_of_each_place, plans), strict=True)
         )
         self.length.clamp_(min=1)
-        self.fixed_batch = None if (self.length > self.size.clamp(min=1)).any() else self._gather()
+        self.fixed_batch = None if (self.length > self.size.clamp(min=1)).any() else self.gather()
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.state.device)
@@ -83,15 +83,13 @@ class Trainer:
     def _stack(self, rows: Any, length: int) -> Tensor:
         return self._tensor(np.stack([np.pad(row, (0, length - len(row))) for row in rows]))
 
-    def _gather(self) -> Batch:
+    def gather(self) -> Batch:
         rows = self.order.gather(1, window_start(self.clock, self.first, self.length, self.size))
         block = self.table[rows].mT.contiguous()
         return Batch(block[:, :-2], block[:, -2:-1], block[:, -1:], self.weights)
 
     def compute_gradient(self) -> None:
-        loss = self.network.loss(
-            self.fixed_batch or self._gather(), self.problem.l1, self.problem.head_penalty
-        )
+        loss = self.network.loss(self.fixed_batch or self.gather(), self.problem.penalties)
         views = self.problem.layout.views(self.gradient)
         gradients = torch.autograd.grad(
             loss.sum(), [self.network.blocks[name] for name in views], allow_unused=True

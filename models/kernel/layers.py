@@ -2,7 +2,7 @@
 
 Normalisation is affine, so it is folded into the map's weights and normalised values are never written.
 Going back, the sums that its gradient needs follow from the map's own weight gradient, without a pass
-over the batch. `layer` is a `workspace.LAYER` record and `weights` holds the examples' weights, which sum to 1.
+over the batch. `layer` is a `LAYER` record, and `weights` holds the examples' weights.
 """
 
 from typing import Any
@@ -133,9 +133,8 @@ def backward(layer: Any, activation: int, weights: Matrix, examples: int) -> Non
 
 
 @compiled
-def add_skip_gradient(first: Any, heads: Any, examples: int) -> None:
-    """The first layer's pre-activations also reach the heads, as their last inputs."""
-    for unit in range(first.outputs):
+def add_rows(target: Matrix, source: Matrix, first: int, rows: int, examples: int) -> None:
+    """`target[:rows] += source[first : first + rows]`"""
+    for row in range(rows):
         for at in range(0, examples, LANES):
-            skipped = load(heads.d_input, heads.activated + unit, at)
-            store(first.d_output, unit, at, load(first.d_output, unit, at) + skipped)
+            store(target, row, at, load(target, row, at) + load(source, first + row, at))

@@ -7,8 +7,8 @@ import numpy as np
 from ..batches import window_start
 from ..layout import PAD
 from ..recipe import ADAM_BETA1, ADAM_EPSILON
-from .layers import add_skip_gradient, backward, forward
-from .objective import loss_gradient, penalise_heads, penalise_inputs
+from .layers import add_rows, backward, forward
+from .objective import loss_gradient, penalise_heads, penalise_inputs, penalise_linear
 from .simd import (
     LANES,
     compiled,
@@ -51,6 +51,28 @@ def _gather(
             store_transposed(batch, column, first, load_chosen(net.table, 0, column, chosen, first))
 
 
+@inlined
+def _gradient(net: Any, layers: np.ndarray, examples: int) -> None:
+    first, heads, linear = layers[0], layers[net.depth], layers[net.depth + 1]
+    for k in range(net.depth + 1):
+        forward(layers[k], net.activation, net.weights, examples)
+    if linear.outputs:
+        forward(linear, net.activation, net.weights, examples)
+        add_rows(heads.output, linear.output, np.int64(0), linear.outputs, examples)
+    noise = loss_gradient(net, heads, examples)
+    for k in range(net.depth, -1, -1):
+        if k == 0 and net.skip:
+            add_rows(first.d_output, heads.d_input, heads.activated, first.outputs, examples)
+        backward(layers[k], net.activation, net.weights, examples)
+    if linear.outputs:
+        backward(linear, net.activation, net.weights, examples)
+        penalise_linear(linear, noise * net.l1, noise * net.slope)
+    if net.l1:
+        penalise_inputs(first, noise * net.l1)
+    if net.head:
+        penalise_heads(net, heads, noise * net.head)
+
+
 @compiled
 def _adam(net: Any, rate: float) -> None:
     state, beta2 = net.state, net.beta2
@@ -76,21 +98,11 @@ def run_steps(
     start: int,
     stop: int,
 ) -> None:
-    net, first, heads = nets[0], layers[0], layers[len(layers) - 1]
+    net = nets[0]
     examples = (windows[0, 2] + windows[1, 2] + LANES - 1) // LANES * LANES
     sampled = windows[0, 1] > windows[0, 2] or windows[1, 1] > windows[1, 2]
     for step in range(start, stop):
         if sampled or step == start:
-            _gather(net, first.input, order, windows, step, chosen)
-        for k in range(len(layers)):
-            forward(layers[k], net.activation, net.weights, examples)
-        noise = loss_gradient(net, heads, examples)
-        for k in range(len(layers) - 1, -1, -1):
-            if k == 0 and net.skip:
-                add_skip_gradient(first, heads, examples)
-            backward(layers[k], net.activation, net.weights, examples)
-        if net.l1 or net.knobs[0]:
-            penalise_inputs(net, first, noise)
-        if net.head_penalty:
-            penalise_heads(net, heads, noise)
+            _gather(net, layers[0].input, order, windows, step, chosen)
+        _gradient(net, layers, examples)
         _adam(net, rates[step])

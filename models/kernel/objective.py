@@ -1,10 +1,23 @@
-"""Gradients of the loss and the penalties that `network.py` defines. `net` is a `workspace.NET` record."""
+"""Gradients of the loss and the penalties that `network.py` defines. `net` is a `NET` record."""
 
 from typing import Any
 
-from ..recipe import NORM_FLOOR
+from ..recipe import HEAD_KNEE, L1_KNEE, NORM_FLOOR
 from .activations import sigmoid
-from .simd import LANES, Tile, compiled, inlined, load, root_of_sum, spread, store, store_sums, total, zeros
+from .simd import (
+    LANES,
+    Matrix,
+    Tile,
+    compiled,
+    inlined,
+    load,
+    root_of_sum,
+    spread,
+    store,
+    store_sums,
+    total,
+    zeros,
+)
 
 
 @compiled
@@ -38,42 +51,52 @@ def loss_gradient(net: Any, heads: Any, examples: int) -> Tile:
     return root_of_sum(total(squares), 0.0)
 
 
-@compiled
-def penalise_inputs(net: Any, first: Any, noise: Tile) -> None:
-    for at in range(0, first.inputs, LANES):
-        squares = zeros(1, 1)
-        for unit in range(first.outputs):
-            weight = load(first.weight, unit, at)
-            squares += weight * weight
-        norm = root_of_sum(squares, NORM_FLOOR**2)
-        damp = noise / (1.0 + norm * net.knobs[1])
-        pull = damp * net.knobs[0] / norm
-        for unit in range(first.outputs):
-            weight = load(first.weight, unit, at)
-            size = root_of_sum(weight * weight, NORM_FLOOR**2)
-            own = damp * net.l1 / (size * (1.0 + size * net.knobs[2]))
-            store(first.d_weight, unit, at, load(first.d_weight, unit, at) + (pull + own) * weight)
+@inlined
+def _knee_pull(squares: Tile, knee: float) -> Tile:
+    """Times a weight, the gradient of knee * log(1 + size / knee)."""
+    size = root_of_sum(squares, NORM_FLOOR**2)
+    return knee / (size * (knee + size))
 
 
 @inlined
-def _difference(weight: Any, at: int) -> Tile:
+def _add(gradient: Matrix, row: int, at: int, force: Tile) -> None:
+    store(gradient, row, at, load(gradient, row, at) + force)
+
+
+@inlined
+def _gap(weight: Matrix, at: int) -> Tile:
     return load(weight, 1, at) - load(weight, 0, at)
 
 
 @inlined
-def _pull_together(weight: Any, gradient: Any, at: int, pull: Tile) -> None:
-    force = pull * _difference(weight, at)
-    store(gradient, 0, at, load(gradient, 0, at) - force)
-    store(gradient, 1, at, load(gradient, 1, at) + force)
+def _pull_together(gradient: Matrix, at: int, force: Tile) -> None:
+    _add(gradient, 0, at, force * -1.0)
+    _add(gradient, 1, at, force)
 
 
 @compiled
-def penalise_heads(net: Any, heads: Any, noise: Tile) -> None:
-    squares = _difference(net.feed, 0) * _difference(net.feed, 0)
+def penalise_inputs(first: Any, strength: Tile) -> None:
+    for unit in range(first.outputs):
+        for at in range(0, first.inputs, LANES):
+            weight = load(first.weight, unit, at)
+            _add(first.d_weight, unit, at, strength * weight * _knee_pull(weight * weight, L1_KNEE))
+
+
+@compiled
+def penalise_heads(net: Any, heads: Any, strength: Tile) -> None:
+    squares = _gap(net.feed, 0) * _gap(net.feed, 0)
     for at in range(0, heads.inputs, LANES):
-        squares += _difference(heads.weight, at) * _difference(heads.weight, at)
-    norm = root_of_sum(total(squares), NORM_FLOOR**2)
-    pull = noise * net.head_penalty / (norm * (1.0 + norm * net.knobs[3]))
-    _pull_together(net.feed, net.d_feed, 0, pull)
+        squares += _gap(heads.weight, at) * _gap(heads.weight, at)
+    pull = strength * _knee_pull(total(squares), HEAD_KNEE)
+    _pull_together(net.d_feed, 0, pull * _gap(net.feed, 0))
     for at in range(0, heads.inputs, LANES):
-        _pull_together(heads.weight, heads.d_weight, at, pull)
+        _pull_together(heads.d_weight, at, pull * _gap(heads.weight, at))
+
+
+@compiled
+def penalise_linear(linear: Any, l1: Tile, slope: Tile) -> None:
+    for at in range(0, linear.inputs, LANES):
+        shared, gap = (load(linear.weight, 0, at) + load(linear.weight, 1, at)) * 0.5, _gap(linear.weight, at)
+        for arm in range(2):
+            _add(linear.d_weight, arm, at, l1 * 0.5 * shared * _knee_pull(shared * shared, L1_KNEE))
+        _pull_together(linear.d_weight, at, slope * gap / root_of_sum(gap * gap, NORM_FLOOR**2))

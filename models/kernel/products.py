@@ -1,4 +1,4 @@
-"""The three matrix products of a layer. Batches are feature-major: one row per unit, one column per example."""
+"""The three matrix products of a layer. A batch has one row per unit and one column per example."""
 
 from .simd import (
     LANES,

@@ -7,10 +7,7 @@ from .simd import MATRIX
 
 def _record(matrices: str, whole_numbers: str, numbers: str = "") -> np.dtype:
     kinds = ((matrices, MATRIX), (whole_numbers, np.int64), (numbers, np.float64))
-    return np.dtype(
-        [(name, kind) for names, kind in kinds for name in names.split()] + [("knobs", np.float64, 4)],
-        align=True,
-    )
+    return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
 
 # `d_x` is the gradient at `x`. The first `activated` inputs are the activation of `source`; any others
@@ -23,6 +20,6 @@ LAYER = _record(
 # `table` is row-major: features, outcome, treatment. `labels` are the batch's rows for those last two.
 NET = _record(
     "table labels weights state feed d_feed",
-    "table_columns size activation binary skip",
-    "beta2 l1 head_penalty",
+    "table_columns size depth activation binary skip",
+    "beta2 l1 head slope",
 )

@@ -12,8 +12,6 @@ from .layers import NORM_ROWS
 from .loop import DECAY, GRADIENT, PARAMETERS, STATE_ROWS
 from .records import LAYER, NET
 
-KNOBS = [0.0, 0.0, 0.0, 0.0]
-
 
 class Workspace:
     def __init__(self, problem: Problem) -> None:
@@ -46,9 +44,8 @@ class Workspace:
             binary=problem.binary,
             skip=layout.skip,
             beta2=problem.recipe.beta2,
-            l1=problem.l1,
-            head_penalty=problem.head_penalty,
-            knobs=[KNOBS[0] / len(problem.table) ** 0.5, *KNOBS[1:]],
+            depth=layout.depth,
+            **problem.penalties._asdict(),
         )
 
     def train(self, state: np.ndarray, batches: Batches, start: int, stop: int) -> None:
@@ -81,8 +78,10 @@ class Workspace:
             outputs[0] = inputs[-1][width:]
         d_outputs = [self._batch_rows(rows) for rows in (*layout.inputs[1:], layout.outputs[-1])]
 
-        layers = np.zeros(layout.depth + 1, LAYER)
-        for k, layer in enumerate(layers):
+        layers = np.zeros(
+            layout.depth + 2, LAYER
+        )  # the last is the linear term, with no outputs if it is off
+        for k, layer in enumerate(layers[:-1]):
             names = ("weight", "bias", "scale", "shift") if k else ("weight", "bias")
             own = {name: self._views[f"{name}{k}"] for base in names for name in (base, f"d_{base}")}
             self._fill(layer, **own, input=inputs[k], output=outputs[k], d_output=d_outputs[k])
@@ -100,4 +99,14 @@ class Workspace:
                 folded_weight=aligned_zeros(layout.outputs[k], columns),
                 folded_bias=aligned_zeros(1, layout.outputs[k]),
             )
+        if self._problem.settings.linear:
+            weight, d_weight = self._views["linear"], self._views["d_linear"]
+            self._fill(layers[-1], weight=weight, folded_weight=weight, d_weight=d_weight, outputs=2)
+            self._fill(
+                layers[-1],
+                folded_bias=aligned_zeros(1, 2),
+                d_bias=aligned_zeros(1, 2),
+                inputs=layout.inputs[0],
+            )
+            self._fill(layers[-1], input=batch, output=self._batch_rows(2), d_output=d_outputs[-1])
         return layers
