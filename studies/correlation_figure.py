@@ -11,6 +11,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
+from ..models.agreement import MIN_POINTS
 from .style import INK, MUTED, colour, plain, styled
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ Place = dict[str, int]
 def correlation_figure(analysis: "CorrelationAnalysis") -> go.Figure:
     studies, label = analysis.studies, f"Test {analysis.metric.label}"
     small = len(studies) > GRID_COLUMNS
-    insets = not small and any(len(study.top) > 1 for study in studies)
+    insets = not small and any(len(study.top) >= MIN_POINTS for study in studies)
     widths = [1] * GRID_COLUMNS if small else [5, 3] if insets else [1]
     rows = math.ceil(len(studies) / GRID_COLUMNS) if small else len(studies)
     height = max(rows * ((160 if small else 250) + GAP_PIXELS) - GAP_PIXELS, 380)

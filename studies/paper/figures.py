@@ -37,8 +37,8 @@ def figure_three(plan: Plan, run: RunStudies) -> list[Result]:
     for index, (place, rows) in enumerate(panels):
         for variant, line in rows.groupby("variant", sort=False):
             model = variant.removesuffix(WITH_PROPENSITY)
-            style = {"dash": "solid" if model == variant else "dash", "legend": index == 0}
-            add_band(figure, line.width, line, variant, VARIANTS.index(model) - 1, **style, **place)
+            shade, dash = VARIANTS.index(model) - 1, "solid" if model == variant else "dash"
+            add_band(figure, line.width, line, variant, shade, dash, index == 0, **place)
     figure.update_xaxes(**_WIDTH_AXIS).update_xaxes(title="Width", row=len(panels) // 2)
     styled(
         figure, "Figure 3: test metrics against width", f"{training}. {_BAND}", height=200 + 140 * len(panels)
