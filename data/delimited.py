@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +20,7 @@ from .header import HEADER_SEARCH_ROWS, find_header, header_names
 from .limits import check_size
 
 _HEAD_BYTES = 1 << 21
-_BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES = 1 << 20  # Arrow reads some thirty blocks ahead
 _SAMPLE_CELLS = 20_000
 _SEPARATORS = (",", ";", "\t", "|")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -52,13 +53,12 @@ class DelimitedFile:
         )
 
     def read(self, positions: Sequence[int], as_text: Collection[int]) -> list[pd.Series]:
-        self._check_length(len(positions))
-        chunks: list[list[pa.Array]] = [[] for _ in positions]
+        capacity = self._count_lines(len(positions))
+        columns = [_Column(capacity, self.notation.decimal, position in as_text) for position in positions]
         for batch in self._batches(positions):
-            for position, column, cells in zip(positions, chunks, batch.columns, strict=True):
-                column.append(cells if position in as_text else self._try_numbers(cells))
-        # Each column's blocks are released as soon as they are joined, so the table is never held twice.
-        return [self._joined(chunks.pop(0)) for _ in positions]
+            for column, cells in zip(columns, batch.columns, strict=True):
+                column.extend(cells)
+        return [column.series() for column in columns]
 
     def _decimal_mark(self, cells: pd.Series) -> str | None:
         marks = decimal_marks(cells)
@@ -66,12 +66,14 @@ class DelimitedFile:
             return "."
         return marks.pop() if len(marks) == 1 else None
 
-    def _check_length(self, columns: int) -> None:
+    def _count_lines(self, columns: int) -> int:
+        """At least the number of rows, found without holding them, and checked against the limits."""
         lines = -self._header_lines
         with pa.input_stream(self.path) as stream:
             while block := stream.read(_BLOCK_BYTES):
-                lines += block.count(b"\n") or block.count(b"\r")
+                lines += max(block.count(b"\n"), block.count(b"\r"))
                 check_size(lines, columns, self.path.name)
+        return lines + 1
 
     def _batches(self, positions: Sequence[int]) -> pa.RecordBatchReader:
         fields = [str(position) for position in range(len(self.names))]
@@ -80,7 +82,7 @@ class DelimitedFile:
             pyarrow.csv.ReadOptions(
                 column_names=fields,
                 skip_rows=self._header_lines,
-                block_size=_BLOCK_BYTES,
+                block_size=_BLOCK_BYTES * min(1 + len(fields) // 200, 16),
                 encoding=self.encoding,
                 use_threads=False,
             ),
@@ -100,29 +102,43 @@ class DelimitedFile:
         text = row.text.strip(f' \t\x1a"{self.separator}')
         return "skip" if not text or text.startswith("#") else "error"
 
-    def _try_numbers(self, cells: pa.Array) -> pa.Array:
-        """The quick path for plain numbers. Everything else stays text, for `interpret`."""
-        unsettled = {".": "", ",": ".", None: "."}[self.notation.decimal]
-        if unsettled and pc.any(pc.match_substring(cells, unsettled)).as_py():
-            return cells
-        digits = pc.replace_substring(cells, ",", ".") if self.notation.decimal == "," else cells
+
+class _Column:
+    """Plain numbers go straight into one array. From the first cell that is not one, the column is text."""
+
+    def __init__(self, capacity: int, decimal: str | None, as_text: bool) -> None:
+        self._decimal = decimal
+        self._numbers = np.empty(0 if as_text else capacity)
+        self._length = 0
+        self._text: list[pa.Array] | None = [] if as_text else None
+
+    def extend(self, cells: pa.Array) -> None:
+        if self._text is None:
+            stop = self._length + len(cells)
+            if stop <= len(self._numbers) and (numbers := self._plain_numbers(cells)) is not None:
+                self._numbers[self._length : stop] = numbers
+                self._length = stop
+                return
+            earlier = pa.array(self._numbers[: self._length], from_pandas=True).cast(pa.string())
+            self._text = [pc.replace_substring(earlier, ".", self._decimal or ".")]
+            self._numbers = np.empty(0)
+        self._text.append(cells)
+
+    def series(self) -> pd.Series:
+        if self._text is None:
+            return pd.Series(self._numbers[: self._length], copy=False)
+        return pd.Series(pd.arrays.ArrowStringArray(pa.chunked_array(self._text, pa.string())))
+
+    def _plain_numbers(self, cells: pa.Array) -> np.ndarray | None:
+        if self._decimal != "." and pc.any(pc.match_substring(cells, ".")).as_py():
+            return None  # the point may separate thousands, which `interpret` decides
+        digits = pc.replace_substring(cells, ",", ".") if self._decimal == "," else cells
         if (empty := pc.is_in(digits, _EMPTY)).true_count:
             digits = pc.if_else(empty, None, digits)
         try:
-            digits[:8].cast(pa.float64())  # a failing cast is slow, and most fail at once
-            return digits.cast(pa.float64())
+            return digits.cast(pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
-            return cells
-
-    def _joined(self, chunks: list[pa.Array]) -> pd.Series:
-        if chunks and all(chunk.type == pa.float64() for chunk in chunks):
-            return pa.chunked_array(chunks).to_pandas()
-        mark = self.notation.decimal or "."
-        text = [
-            c if c.type == pa.string() else pc.replace_substring(c.cast(pa.string()), ".", mark)
-            for c in chunks
-        ]
-        return pd.Series(pd.arrays.ArrowStringArray(pa.chunked_array(text, pa.string())))
+            return None
 
 
 def _encoding_of(head: bytes, path: Path) -> str:

@@ -54,7 +54,7 @@ class Workbook:
         with CalamineWorkbook.from_path(path) as book:
             titles = book.sheet_names
             titles = titles if sheet is None else [titles[find_name(sheet, titles, "sheet")]]
-            sheets = {title: book.get_sheet_by_name(title) for title in titles}
+            sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
         heads = {
             title: [[str(cell) for cell in row] for row in cells.to_python(nrows=HEADER_SEARCH_ROWS)]
             for title, cells in sheets.items()
@@ -62,8 +62,8 @@ class Workbook:
         headers = {title: find_header(rows, wanted) for title, rows in heads.items() if rows}
         if not headers:
             raise InputError("it is empty")
-        most = max(found for _, (found, _) in headers.values())
-        best = [title for title, (_, (found, _)) in headers.items() if found == most]
+        most = max(found for _, (found, *_) in headers.values())
+        best = [title for title, (_, (found, *_)) in headers.items() if found == most]
         if len(best) > 1:
             raise InputError(f"the table could be on any of the sheets {listing(best)}. Choose with --sheet")
         self._sheet, self._header = sheets[best[0]], headers[best[0]][0]

@@ -9,8 +9,8 @@ from .labels import label_key, tidy
 HEADER_SEARCH_ROWS = 50
 
 
-def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[int, tuple[int, int]]:
-    """The header's position among the first rows, and a score by which to compare readings of one file.
+def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[int, tuple[int, ...]]:
+    """The header's position among the first rows, and a score to compare readings by, led by the names found.
 
     It is the row with most of the wanted names; failing that, the first that is about as full as the data.
     """
@@ -21,7 +21,8 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple
     found = [len(keys.intersection(map(label_key, row))) for row in filled]
     usual = Counter(len(row) for row in reversed(filled) if row).most_common(1)[0][0]
     header = max(range(len(rows)), key=lambda i: (len(filled[i]) >= max(1, usual * 0.6), found[i], -i))
-    return header, (found[header], min(usual, len(filled[header])))
+    width = min(usual, len(filled[header]))
+    return header, (found[header], width > 1, -header, width)
 
 
 def header_names(cells: Sequence[str]) -> list[str]:

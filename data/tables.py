@@ -116,7 +116,15 @@ class TableFile:
     def _explaining(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, LookupError, struct.error, csv.Error, zipfile.BadZipFile, CalamineError) as error:
+        except (
+            OSError,
+            ValueError,
+            LookupError,
+            struct.error,
+            csv.Error,
+            zipfile.BadZipFile,
+            CalamineError,
+        ) as error:
             raise InputError(f"Cannot read {self.path.name}: {_cause(error).rstrip('.')}.") from error
 
 

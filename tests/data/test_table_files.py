@@ -1,0 +1,165 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from starnet.data import InputError, TableChoice, TableFile, delimited, load_table
+from starnet.data.cells import Notation, interpret
+from starnet.data.writing import write_table
+
+CHOICE = TableChoice("arm", "gain", ["income", "city", "joined"])
+
+
+@pytest.fixture(scope="module")
+def table():
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "income": rng.uniform(500, 9000, 60).round(2),
+            "city": rng.choice(["Zürich", "São Paulo", "York, UK"], 60),
+            "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, 60), "D"),
+            "arm": rng.choice(["None", "Drug"], 60),
+            "gain": rng.normal(size=60).round(3),
+        }
+    ).assign(income=lambda t: t.income.mask(t.index == 4))
+
+
+def csv(table, **options):
+    return table.to_csv(index=False, **options)
+
+
+TEXT_FORMS = {
+    "byte-order mark": lambda t: csv(t).encode("utf-8-sig"),
+    "windows": lambda t: csv(t, lineterminator="\r\n").encode("cp1252"),
+    "unicode text": lambda t: csv(t, sep="\t").encode("utf-16"),
+    "continental": lambda t: csv(t, sep=";", decimal=",", date_format="%d.%m.%Y").encode(),
+    "quoted decimal commas": lambda t: csv(t, decimal=",").encode(),
+    "american dates": lambda t: csv(t, date_format="%m/%d/%Y").encode(),
+    "month names": lambda t: csv(t, date_format="%B %d, %Y").encode(),
+    "currency": lambda t: csv(t.assign(income=t.income.map("${:,.2f}".format, na_action="ignore"))).encode(),
+    "titles": lambda t: f"Trial results, by arm\nExported today\n\n{csv(t)}".encode(),
+    "empty rows": lambda t: csv(t).replace("\n", "\n,,,,\n\n", 3).encode(),
+    "repeated header": lambda t: (csv(t[:30]) + csv(t[30:])).encode(),
+    "totals": lambda t: f"{csv(t)}Total,,,,12.5\n".encode(),
+    "missing marker": lambda t: csv(t, na_rep="n/a").encode(),
+    "spaces and case": lambda t: csv(t, sep="|").replace("|", " | ").replace("Zür", "ZÜR", 1).encode(),
+}
+FILE_FORMS = {
+    "xlsx": lambda t, path: t.to_excel(path, startrow=3, startcol=1, index=False),
+    "parquet": lambda t, path: t.to_parquet(path),
+    "dta": lambda t, path: t.astype({"arm": "category"}).to_stata(path, write_index=False, version=118),
+    "csv.gz": lambda t, path: path.write_bytes(gzip.compress(csv(t).encode())),
+}
+
+
+@pytest.fixture
+def clean(table, tmp_path):
+    table.to_csv(tmp_path / "clean.csv", index=False)
+    return load_table(tmp_path / "clean.csv", CHOICE)
+
+
+@pytest.mark.parametrize("form", TEXT_FORMS)
+def test_text_as_people_save_it_gives_the_same_data(table, clean, tmp_path, form):
+    (tmp_path / "saved.csv").write_bytes(TEXT_FORMS[form](table))
+    dataset = load_table(tmp_path / "saved.csv", CHOICE)
+    assert (dataset.fingerprint(), dataset.notes) == (clean.fingerprint(), clean.notes)
+    np.testing.assert_array_equal(dataset.y, table.gain)
+
+
+@pytest.mark.parametrize("suffix", FILE_FORMS)
+def test_every_format_gives_the_same_data(table, clean, tmp_path, suffix):
+    FILE_FORMS[suffix](table, path := tmp_path / f"saved.{suffix}")
+    assert load_table(path, CHOICE).fingerprint() == clean.fingerprint()
+
+
+@pytest.mark.parametrize("suffix", FILE_FORMS)
+def test_a_file_cut_short_is_refused(table, tmp_path, suffix):
+    FILE_FORMS[suffix](table, path := tmp_path / f"saved.{suffix}")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(InputError, match="Cannot read saved"):
+        load_table(path, CHOICE)
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "option", "expected"),
+    [
+        ("a;b\n1.234;1\n2.500;2\n", "--decimal", {"decimal": ","}, 1234),
+        ('a,b\n"1,234",1\n"2,500",2\n', "--decimal", {"decimal": ","}, 1.234),
+        ("a,b\n01/02/2024,1\n", "--date-order", {"date_order": "dmy"}, pd.Timestamp("2024-02-01", tz="UTC")),
+    ],
+)
+def test_an_ambiguous_cell_is_never_guessed(tmp_path, text, message, option, expected):
+    (path := tmp_path / "table.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        TableFile(path).read()
+    assert TableFile(path, **option).read()["a"][0] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("", "empty"), ("a,b\n", "no rows"), ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "Expected 3 columns, got 2")],
+)
+def test_a_broken_file_says_what_is_wrong(tmp_path, text, message):
+    (path := tmp_path / "table.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        TableFile(path).read()
+
+
+def test_a_marker_far_down_a_column_leaves_it_numeric(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 256)
+    (path := tmp_path / "table.csv").write_text("a;b\n" + "0,5;1\n" * 300 + "?;1\n999;1\n")
+    values = TableFile(path, missing=["999"]).read()["a"]
+    np.testing.assert_array_equal(values, [0.5] * 300 + [np.nan] * 2)
+
+
+def test_the_sheet_is_found_by_its_columns_or_asked_for(table, clean, tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"Notes": ["See the next sheets"]}).to_excel(book, sheet_name="About")
+        table[:40].to_excel(book, sheet_name="Pilot", index=False)
+        table.to_excel(book, sheet_name="Full", index=False)
+    with pytest.raises(InputError, match="sheets 'Pilot', 'Full'"):
+        load_table(path, CHOICE)
+    assert load_table(path, CHOICE, sheet="full").fingerprint() == clean.fingerprint()
+
+
+@pytest.mark.parametrize(
+    ("choice", "message"),
+    [
+        (TableChoice(), "--treatment.*'income', 'city'"),
+        (TableChoice("arm", "gain"), "--covariates.*'income', 'city', 'joined'"),
+        (TableChoice("arm", "gain", ["incom"]), "Did you mean 'income'"),
+        (TableChoice("arm", "gain", ["city", "gain"]), "'gain' is the outcome"),
+        (TableChoice("arm", "gain", ["all"], true_effect="income"), "go together"),
+    ],
+)
+def test_the_user_names_the_columns(clean, tmp_path, choice, message):
+    with pytest.raises(InputError, match=message):
+        load_table(tmp_path / "clean.csv", choice)
+
+
+def test_the_true_effect_is_never_a_covariate(table, tmp_path):
+    table.assign(truth=np.linspace(0, 1, 60)).to_csv(path := tmp_path / "table.csv")
+    dataset = load_table(
+        path, TableChoice("arm", "gain", ["all"], ["joined"], test=path, true_effect="Truth")
+    )
+    assert dataset.schema.covariates == ["income", "city"]
+    np.testing.assert_array_equal(dataset.test.x, dataset.x)
+    np.testing.assert_allclose(dataset.test.truth["effect"], np.linspace(0, 1, 60))
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.lists(st.integers(-(10**13), 10**13), min_size=1), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_numbers_are_read_back_in_any_locale(cents, marks):
+    cells = [f"{amount / 100:,.2f}".translate(str.maketrans(",.", marks)) for amount in cents]
+    np.testing.assert_allclose(interpret(pd.Series(cells), Notation()), np.array(cents) / 100)
+
+
+def test_exported_text_cannot_become_a_formula(tmp_path):
+    frame = pd.DataFrame({"=name": ["=1+1", "@SUM(A1)", "-5", "a,b"], "effect": [-1.5, 0, 1, 2]})
+    write_table(frame, tmp_path / "out.csv")
+    written = pd.read_csv(tmp_path / "out.csv")
+    assert written["'=name"].tolist() == ["'=1+1", "'@SUM(A1)", "-5", "a,b"]
+    assert written["effect"].tolist() == [-1.5, 0, 1, 2]
