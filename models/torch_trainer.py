@@ -57,10 +57,9 @@ class Trainer:
     def __init__(self, problem: Problem, state: Tensor, plans: list[Batches], first_step: int) -> None:
         self.problem, self.state = problem, state
         compiling = state.is_cuda and problem.settings.steps >= _STEPS_WORTH_COMPILING
-        self.fuse = _compiled if compiling and importlib.util.find_spec("triton") else as_written
-        self.network = Network(
-            problem.settings, problem.layout.inputs[0], problem.binary, state[:, 0], self.fuse
-        )
+        fuse = _compiled if compiling and importlib.util.find_spec("triton") else as_written
+        self.network = Network(problem.settings, problem.layout.inputs[0], problem.binary, state[:, 0], fuse)
+        self.update = fuse(adam)
         self.gradient = torch.zeros_like(state[:, 0])
         self.clock = self._tensor(np.array([first_step]))
         self.rates = self._tensor(problem.rates)
@@ -101,7 +100,7 @@ class Trainer:
     def step(self) -> None:
         self.compute_gradient()
         with torch.no_grad():
-            self.fuse(_adam)(
+            self.update(
                 self.state, self.gradient, self.decay, self.rates[self.clock], self.problem.recipe.beta2
             )
             self.clock += 1
@@ -128,7 +127,7 @@ def _window_of_each_place(plan: Batches) -> tuple[np.ndarray, np.ndarray, np.nda
     return first + np.concatenate([np.arange(count) for count in sizes]), length, size
 
 
-def _adam(state: Tensor, gradient: Tensor, decay: Tensor, rate: Tensor, beta2: float) -> None:
+def adam(state: Tensor, gradient: Tensor, decay: Tensor, rate: Tensor, beta2: float) -> None:
     parameters, momentum, velocity = state.unbind(dim=1)
     gradient = gradient + decay * parameters
     momentum.lerp_(gradient, 1 - ADAM_BETA1)
