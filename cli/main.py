@@ -86,5 +86,5 @@ def console() -> NoReturn:
         sys.exit(main())
     except KeyboardInterrupt:
         sys.stdout.flush()
-        print("Stopped. Finished trials are kept, and the same command resumes.", file=sys.stderr, flush=True)
+        print("Stopped.", file=sys.stderr, flush=True)
         os._exit(128 + received[-1])  # without waiting for training threads, or for torch to unload

@@ -1,6 +1,7 @@
 """Running studies from a command."""
 
 import argparse
+import sys
 from collections.abc import Sequence
 
 from ..search.pool import run_studies
@@ -10,12 +11,11 @@ from ..search.stored import StoredStudy
 
 def run_with_progress(studies: Sequence[StoredStudy], args: argparse.Namespace) -> int:
     """`run_studies` with the options of `add_worker_options`."""
-    with show_progress(studies, args.timeout) as on_progress:
-        return run_studies(
-            studies,
-            workers=args.workers,
-            n_jobs=args.jobs,
-            device=args.device,
-            timeout=args.timeout,
-            on_progress=on_progress,
-        )
+    resources = {"workers": args.workers, "n_jobs": args.jobs, "device": args.device, "timeout": args.timeout}
+    try:
+        with show_progress(studies, args.timeout) as on_progress:
+            return run_studies(studies, **resources, on_progress=on_progress)
+    except KeyboardInterrupt:
+        studies[0].database.close()
+        print("Finished trials are kept, and the same command resumes.", file=sys.stderr)
+        raise

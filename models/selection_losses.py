@@ -36,7 +36,7 @@ def cross_fit_nuisances(dataset: Dataset, seed: int = 0) -> np.ndarray:
                     candidates[:, held_out, arm] = _predictions(x[rows], target[rows], x[held_out], seed)
     blends = [*candidates, candidates.mean(axis=0)]
     outcomes = min(blends, key=lambda blend: np.mean((target - _observed(dataset, blend)) ** 2))
-    return np.column_stack([centre + spread * outcomes, estimate_propensity(dataset, seed).scores])
+    return np.column_stack([centre + spread * outcomes, estimate_propensity(dataset).scores])
 
 
 def selection_losses(dataset: Dataset, nuisances: np.ndarray, oob_outcomes: np.ndarray) -> dict[str, float]:

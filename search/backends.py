@@ -13,7 +13,8 @@ from sqlalchemy import URL, Connection, Double, Engine, create_engine, event, fu
 from .errors import Busy, StorageError, Unreachable
 
 # Lock waits are short and repeated, so that a waiting process answers Ctrl-C and can say why it waits.
-LOCK_WAIT_SECONDS = 0.5
+# PostgreSQL queues its waiters; SQLite's poll, ever more rarely, and would starve in a long wait.
+POSTGRES_WAIT_SECONDS, SQLITE_WAIT_SECONDS = 1.0, 0.03
 
 
 class SQLite:
@@ -26,7 +27,7 @@ class SQLite:
         self.path = Path(str(url.database))
         self.optuna_options = {"timeout": 60}
         # The driver's implicit transactions are off, so that `begin` decides when the lock is taken.
-        options = {"timeout": LOCK_WAIT_SECONDS, "isolation_level": None}
+        options = {"timeout": SQLITE_WAIT_SECONDS, "isolation_level": None}
         self.engine = create_engine(url, connect_args=options, hide_parameters=True)
         event.listen(self.engine, "connect", self._configure)
 
@@ -82,7 +83,7 @@ class PostgreSQL:
         event.listen(self.engine, "connect", self._configure)
 
     def _configure(self, connection: Any, _record: Any) -> None:
-        connection.execute(f"SET lock_timeout = {round(LOCK_WAIT_SECONDS * 1000)}")
+        connection.execute(f"SET lock_timeout = {round(POSTGRES_WAIT_SECONDS * 1000)}")
         # A worker frozen inside a transaction loses its locks, and its unfinished writes with them.
         connection.execute(f"SET idle_in_transaction_session_timeout = {round(self._grace * 1000)}")
         connection.commit()

@@ -108,7 +108,7 @@ class Database:
                 return attempt()
             except Busy:
                 cause = f"Waiting for {self.name}: {self.backend.why_busy}."
-                time.sleep(0.01)
+                time.sleep(0.002)
             except Unreachable as error:
                 if time.monotonic() - started > self.patience:
                     raise

@@ -133,6 +133,7 @@ class STARNetSearch(BaseEstimator):
             best = stored.best()
             self.best_estimator_ = stored.model(best.number).set_params(n_jobs=self.n_jobs)
             self._oob_outcomes = stored.oob_outcomes(best.number)
+            self._propensity = stored.propensity(dataset)
             self.study_ = _in_memory(stored) if self.storage is None else stored.study
         self.dataset_ = dataset
         self.best_params_, self.best_score_ = best.params, best.score
@@ -166,6 +167,7 @@ class STARNetSearch(BaseEstimator):
     ) -> AverageEffect:
         """The doubly robust "ATE", "ATT" or "ATO". Under poor overlap, `.estimand` says which it became."""
         check_is_fitted(self)
+        propensity = self._propensity if propensity is None else propensity
         return average_effect(self.dataset_, self._oob_outcomes, estimand, propensity=propensity, level=level)
 
     def group_effects(
@@ -173,6 +175,7 @@ class STARNetSearch(BaseEstimator):
     ) -> pd.DataFrame:
         """`average_effect` within groups. `by` is a covariate's name, or one label for each row."""
         check_is_fitted(self)
+        propensity = self._propensity if propensity is None else propensity
         return group_effects(
             self.dataset_, self._oob_outcomes, by, estimand, propensity=propensity, level=level
         )

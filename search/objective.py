@@ -22,9 +22,7 @@ from .claims import Result
 from .ledger import State
 from .space import Params
 from .spec import Spec
-from .stored import StoredStudy
-
-_NUISANCES_BLOB = "nuisances"
+from .stored import NUISANCES_BLOB, StoredStudy
 
 
 def build_estimator(spec: Spec, params: Params, device: str = "cpu", n_jobs: int = -1) -> Any:
@@ -110,14 +108,14 @@ class TrainingObjective:
     def _nuisances(self) -> np.ndarray:
         """The first worker to need them fits them, and every trial of the study is judged on that fit."""
         study = self._study
-        if (content := study.blob(_NUISANCES_BLOB)) is not None:
+        if (content := study.blob(NUISANCES_BLOB)) is not None:
             return array_from_bytes(content)
         fitted = array_to_bytes(cross_fit_nuisances(self._dataset, self._spec.seed))
 
         def store_unless_stored(connection: Connection) -> bytes:
-            if (first := read_blob(connection, study.id, _NUISANCES_BLOB)) is not None:
+            if (first := read_blob(connection, study.id, NUISANCES_BLOB)) is not None:
                 return first
-            write_blob(connection, study.id, _NUISANCES_BLOB, fitted)
+            write_blob(connection, study.id, NUISANCES_BLOB, fitted)
             return fitted
 
         return array_from_bytes(study.database.write(store_unless_stored, lock=study.id))

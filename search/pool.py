@@ -1,6 +1,7 @@
 """Running studies on this machine: one worker in this process, and any others in processes of their own."""
 
 import json
+import logging
 import math
 import os
 import signal
@@ -26,8 +27,10 @@ from .worker import OnProgress, Worker
 
 MAX_WORKERS = 256
 _WAIT_SECONDS = 2.0
-_STOP_SECONDS = 1.2
+_STOP_SECONDS = 0.9
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+logger = logging.getLogger(__name__)
 
 
 def run_studies(
@@ -81,14 +84,18 @@ def serve_forever(
 ) -> None:
     """Work on every unfinished study, or those called `name`, as they appear."""
     check_resources(1, n_jobs, None, device)
+    logger.info("Waiting for studies. Ctrl-C stops this worker.")
     database = _wait_for_database(storage, grace)
     with database, _training_worker(database, device, share_cores(n_jobs, 1)[0]) as worker:
-        known: dict[str, StoredStudy] = {}
+        admitted: dict[str, StoredStudy | None] = {}
         while True:
             sweep(database)
             with suppress(StudyNotFound):
-                known = {study.id: known.get(study.id, study) for study in open_studies(database, name)}
-                worker.visit(unfinished_studies(list(known.values())))
+                admitted = {
+                    study.id: admitted[study.id] if study.id in admitted else _admit(study)
+                    for study in unfinished_studies(open_studies(database, name))
+                }
+                worker.visit([study for study in admitted.values() if study is not None])
             time.sleep(_WAIT_SECONDS)
 
 
@@ -111,6 +118,17 @@ def check_resources(workers: int, n_jobs: int, timeout: float | None, device: st
         from ..models.training import check_device
 
         check_device(device)
+
+
+def _admit(study: StoredStudy) -> StoredStudy | None:
+    """One study of another release must not end a worker that serves the rest."""
+    try:
+        study.check_release()
+        logger.info(f"Serving {study.name}, a search of {study.spec.members}-member models.")
+    except StarnetError as error:
+        logger.warning(error)
+        return None
+    return study
 
 
 def _wait_for_database(storage: str | None, grace: float) -> Database:
@@ -173,6 +191,8 @@ def _obey_orders() -> None:
     def interrupt_at_end_of_input() -> None:
         os.read(sys.stdin.fileno(), 1)
         signal.raise_signal(signal.SIGTERM)
+        time.sleep(5)
+        os._exit(1)  # Python drops an interrupt that lands in a finaliser
 
     try:
         orders = json.loads(sys.stdin.readline())

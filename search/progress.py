@@ -42,6 +42,7 @@ class _Display:
         self._timeout = timeout
         self._started = self._logged = time.monotonic()
         self._read = 0.0
+        self._unread: dict[str, StoredStudy] = {}  # served since the last read
         self._fractions = {
             study.id: status.fraction() for study, status in zip(studies, read_status(studies), strict=True)
         }
@@ -49,10 +50,13 @@ class _Display:
 
     def update(self, study: StoredStudy, trial_fraction: float) -> None:
         now = time.monotonic()
+        self._unread[study.id] = study
         if now - self._read < _READ_SECONDS:
             return
         self._read = now
-        [status] = read_status([study])
+        *statuses, status = read_status([*self._unread.values(), study])
+        self._fractions.update(zip(self._unread, map(Status.fraction, statuses), strict=True))
+        self._unread = {study.id: study}
         self._fractions[study.id] = status.fraction(trial_fraction)
         done = sum(self._fractions.values())
         detail = ", ".join([*_describe(status), *self._time_left(done, now - self._started)])

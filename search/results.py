@@ -38,7 +38,8 @@ def study_result(study: StoredStudy) -> dict[str, Any]:
     if study.spec.estimator != "single":
         from ..models.average_effect import effect_summary  # slow to import, and `trials` has no need of it
 
-        result |= effect_summary(study.dataset(), study.oob_outcomes(best.number))
+        dataset = study.dataset()
+        result |= effect_summary(dataset, study.oob_outcomes(best.number), study.propensity(dataset))
     if metrics := _test_metrics(best):
         result["test"] = metrics
     return result

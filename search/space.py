@@ -25,7 +25,7 @@ def configuration_key(params: Params) -> str:
 
 class Space:
     def __init__(self, axes: Mapping[str, Any]) -> None:
-        self.distributions = {name: _distribution(name, axis) for name, axis in axes.items()}
+        self.distributions = {name: _distribution(name, axes[name]) for name in SETTING_NAMES if name in axes}
 
     @property
     def size(self) -> float:
@@ -35,7 +35,7 @@ class Space:
         )
 
     def configurations(self) -> list[Params]:
-        names = sorted(self.distributions)
+        names = list(self.distributions)
         combinations = itertools.product(*(_choices(self.distributions[name]) for name in names))
         return [dict(zip(names, values, strict=True)) for values in combinations]
 

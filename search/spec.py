@@ -49,7 +49,10 @@ class Spec:
         """The portfolio without repeats; an axis that an entry leaves out takes its default."""
         defaults = dataclasses.asdict(Settings())
         entries = (
-            {name: self.axes.member(name, entry.get(name, defaults[name])) for name in self.space}
+            {
+                name: self.axes.member(name, entry.get(name, defaults[name]))
+                for name in self.axes.distributions
+            }
             for entry in self.portfolio
         )
         return list({configuration_key(params): params for params in entries}.values())

@@ -25,10 +25,12 @@ from .spec import Spec
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
+    from ..models.propensity import Propensity
 
 RELEASE = version("starnet-search")
 ID_ATTRIBUTE = "starnet_id"
 DATASET_BLOB = "dataset"
+NUISANCES_BLOB = "nuisances"
 
 logger = logging.getLogger(__name__)
 
@@ -114,6 +116,14 @@ class StoredStudy:
         from .objective import oob_outcomes
 
         return oob_outcomes(self._retrain(entry), self.dataset())
+
+    def propensity(self, dataset: Dataset) -> Propensity:
+        """What `estimate_propensity` gives for the study's dataset, without a second fit if it is stored."""
+        from ..models.propensity import Propensity, estimate_propensity
+
+        if dataset.propensity is None and (content := self.blob(NUISANCES_BLOB)) is not None:
+            return Propensity(array_from_bytes(content)[:, 2], "cross-fitted")
+        return estimate_propensity(dataset)
 
     def model(self, number: int | None = None) -> Any:
         """A trial's fitted estimator, the best by default: as stored, or else retrained from its seed."""

@@ -25,6 +25,7 @@ from .correlation import correlate
 
 HOST = "127.0.0.1"
 REFRESH_SECONDS = 5.0
+CARD_HEIGHT = 450  # pixels; the dashboard cuts off anything taller
 
 logger = logging.getLogger(__name__)
 
@@ -97,6 +98,8 @@ def annotate(stored: StoredStudy, with_figure: bool = True) -> None:
     study = stored.load_optuna_study()
     drawable = with_figure and stored.about["has_test"] and stored.spec.estimator != "single"
     figure = correlate([stored]).figure() if drawable else None
+    if figure is not None:
+        figure.update_layout(width=None, height=CARD_HEIGHT).update_annotations(font_size=10)
 
     def store(_connection: object) -> None:
         if not study.metric_names:  # the dashboard's rename drops them

@@ -45,15 +45,14 @@ def figures(address, study_id=1):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 def test_a_browser_shows_the_trials_the_figure_and_the_note(study, address, wait_until):
     wait_until(lambda: figures(address))
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.route(lambda url: urlsplit(url).hostname != "127.0.0.1", lambda route: route.abort())
         page.goto(address)
-        expect(page.locator("[id*=correlation] .scatterlayer .trace").first.locator(".point")).to_have_count(
-            12
-        )
-        page.goto(f"{address}/trialTable")
+        points = page.locator("[id$=correlation] .subplot.xy .point")
+        expect(points).to_have_count(12 + 1)  # and the best one's star
+        page.goto(f"{address}/smartSelection")
         expect(page.locator("tbody tr")).to_have_count(12)
         expect(page.locator("thead")).to_contain_text("test_pehe")
         page.goto(f"{address}/note")
