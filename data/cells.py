@@ -1,5 +1,6 @@
 """Numbers and dates written as text. An ambiguous spelling is an error, never a guess."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 from pandas.api import types
 
 from .errors import InputError
-from .labels import MISSING_LABELS
+from .labels import MISSING_LABELS, label_key
 
 # Among numbers or dates these can only mean "no value"; among labels they may be labels.
 _NO_VALUE = MISSING_LABELS | {
@@ -48,7 +49,10 @@ def interpret(values: pd.Series, notation: Notation = Notation()) -> pd.Series:
         return values
     if types.infer_dtype(values) in ("floating", "integer", "mixed-integer-float", "decimal", "empty"):
         return pd.to_numeric(values).astype(float)
-    codes, distinct = pd.factorize(values)
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError:
+        raise InputError(f"Column {values.name!r} holds lists or the like. Give one value a cell.") from None
     text = _plain(pd.Series(distinct))
     text = text[~text.isin(_NO_VALUE)]
     bare = _bare_numbers(text)
@@ -63,6 +67,16 @@ def interpret(values: pd.Series, notation: Notation = Notation()) -> pd.Series:
         _refuse_stray_words(values, codes, is_date, "dates")
         return values
     return parsed.reindex(codes).set_axis(values.index).rename(values.name)
+
+
+def blank_out(values: pd.Series, markers: Sequence[str]) -> pd.Series:
+    """The column with the user's own markers of a missing value, such as 999, made missing."""
+    if not markers or types.is_datetime64_any_dtype(values.dtype) or types.is_bool_dtype(values.dtype):
+        return values
+    if is_typed(values):
+        return values.mask(values.isin(pd.to_numeric(pd.Series(markers), errors="coerce").dropna()))
+    keys = {label_key(marker) for marker in markers}
+    return values.mask(values.isin([value for value in values.dropna().unique() if label_key(value) in keys]))
 
 
 def as_floats(values: pd.Series) -> np.ndarray:

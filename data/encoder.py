@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .cells import interpret
+from .cells import blank_out, interpret
 from .columns import CategoryColumn, Column, NumberColumn, learn_column
 from .errors import InputError
 from .labels import find_name, find_names
@@ -27,7 +27,7 @@ def as_frame(X: Any) -> pd.DataFrame:
         raise InputError(
             f"X needs the shape (rows, covariates), not {X.shape}. For one, use X.reshape(-1, 1)."
         )
-    check_size(*X.shape, what="X")
+    check_size(X.shape[0], X.shape[1], "X")
     if isinstance(X, pd.DataFrame):
         return X
     return pd.DataFrame(X.toarray(order="F") if sparse.issparse(X) else X, copy=False)
@@ -48,6 +48,7 @@ class Encoder:
     columns: tuple[Column, ...]  # constant covariates are not among them
     n_inputs: int
     by_name: bool  # trained on named columns, so a DataFrame's order does not matter
+    missing: tuple[str, ...] = ()  # the user's own markers of a missing value
 
     @classmethod
     def learn(cls, frame: pd.DataFrame) -> "Encoder":
@@ -86,7 +87,7 @@ class Encoder:
         features = np.zeros(shape, dtype=np.float32)
         series = [values for _, values in frame.items()]
         remarks = [
-            column.encode(series[position], features[:, block])
+            column.encode(blank_out(series[position], self.missing), features[:, block])
             for (column, block), position in zip(self.blocks(), self._positions(frame), strict=True)
         ]
         return features, [remark for remark in remarks if remark]
@@ -115,4 +116,4 @@ class Encoder:
             CategoryColumn(**column) if "levels" in column else NumberColumn(**column)
             for column in fields["columns"]
         )
-        return cls(columns, fields["n_inputs"], fields["by_name"])
+        return cls(columns, fields["n_inputs"], fields["by_name"], tuple(fields["missing"]))

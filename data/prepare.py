@@ -96,6 +96,8 @@ def prepare(
 
 def known_propensity(values: Any, rows: int) -> np.ndarray:
     """One chance of treatment, or one a row, as a checked array."""
+    if isinstance(values, str):
+        raise InputError(f"The propensity must be a number or a column's values, not the text {values!r}.")
     chances = np.asarray(values, dtype=float)
     if chances.shape not in ((), (rows,)):
         raise InputError(f"The propensity needs one value, or {rows:,}: one for each row used.")

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineError
 
-from .cells import Notation, interpret, is_typed
+from .cells import Notation, blank_out, interpret, is_typed
 from .delimited import DelimitedFile
 from .errors import InputError
 from .files import PathLike
@@ -41,7 +41,7 @@ class TableFile:
         self.path = Path(path)
         if not self.path.is_file():
             raise InputError(f"There is no file {path}.")
-        self._missing = {label_key(word) for word in missing}
+        self._missing = missing
         self._notation = Notation(decimal, date_order)
         self._file: DelimitedFile | Workbook | ParquetFile | StataFile
         suffix = self.path.suffix.lower()
@@ -87,10 +87,7 @@ class TableFile:
         return pd.DataFrame({name: self._settled(cells[name], name in text) for name in names}, copy=False)
 
     def _settled(self, values: pd.Series, as_text: bool) -> pd.Series:
-        if self._missing:
-            values = values.mask(
-                values.isin([v for v in values.dropna().unique() if label_key(v) in self._missing])
-            )
+        values = blank_out(values, self._missing)
         return values if as_text else interpret(values, self._notation)
 
     def _without_layout(self, frame: pd.DataFrame) -> pd.DataFrame:

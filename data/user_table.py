@@ -63,6 +63,8 @@ def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
             propensity=frame[roles["propensity"]] if "propensity" in roles else _number(choice.propensity),
             source=table.path.name,
         )
+    encoder = replace(dataset.schema.encoder, missing=tuple(reading.get("missing", ())))
+    dataset = replace(dataset, schema=replace(dataset.schema, encoder=encoder))
     if choice.test is None or choice.true_effect is None:
         return dataset
     test = TableFile(choice.test, [choice.true_effect, *covariates], **reading)

@@ -26,8 +26,12 @@ class Yardstick:
 
     @property
     def strength(self) -> float:
-        """The equal share of both that would bias the estimate as much."""
-        return _equal_share(np.sqrt(self.outcome * self.treatment / (1 - self.treatment)))
+        """The equal share of both that would bias the estimate as much as a hidden twin of this covariate.
+
+        The twin explains the same amounts, but out of the less that is left, so its shares are larger.
+        """
+        outcome, treatment = (min(share / (1 - share), 1 - 1e-9) for share in (self.outcome, self.treatment))
+        return _equal_share(np.sqrt(outcome * treatment / (1 - treatment)))
 
 
 @dataclass(frozen=True)

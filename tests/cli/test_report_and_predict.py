@@ -51,7 +51,8 @@ def predict(folder, table, out, *options):
     return main(["predict", str(folder / "model"), str(table), "--out", str(out), *options])
 
 
-def test_predictions_keep_the_rows_and_their_text(folder, tmp_path):
+def test_predictions_keep_the_rows_and_their_text(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("starnet.models.prediction_file._SLICE_ROWS", 300)
     assert predict(folder, folder / "table.csv", tmp_path / "out.csv") == 0
     table, written = (
         pd.read_csv(path, dtype={"id": str}) for path in (folder / "table.csv", tmp_path / "out.csv")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from starnet.data import InputError, TableChoice, TableFile, delimited, load_table
+from starnet.data import InputError, Schema, TableChoice, TableFile, delimited, load_table
 from starnet.data.cells import Notation, interpret
 from starnet.data.writing import write_table
 
@@ -113,6 +113,13 @@ def test_a_marker_far_down_a_column_leaves_it_numeric(tmp_path, monkeypatch):
     (path := tmp_path / "table.csv").write_text("a;b\n" + "0,5;1\n" * 300 + "?;1\n999;1\n")
     values = TableFile(path, missing=["999"]).read()["a"]
     np.testing.assert_array_equal(values, [0.5] * 300 + [np.nan] * 2)
+
+
+def test_the_model_remembers_what_marked_a_missing_value(table, clean, tmp_path):
+    coded = table.fillna({"income": -999})
+    coded.to_csv(tmp_path / "coded.csv", index=False)
+    schema = Schema.from_json(load_table(tmp_path / "coded.csv", CHOICE, missing=["-999"]).schema.to_json())
+    np.testing.assert_array_equal(schema.encode(coded), clean.x)
 
 
 def test_the_sheet_is_found_by_its_columns_or_asked_for(table, clean, tmp_path):
