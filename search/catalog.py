@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import logging
 import re
 import uuid
 from collections.abc import Sequence
@@ -28,6 +29,8 @@ Storage = Database | str | None
 
 MAX_NAME_LENGTH = 200
 _CATALOG_LOCK = "starnet catalog"
+
+logger = logging.getLogger(__name__)
 
 
 def create_study(database: Database, dataset: Dataset, spec: Spec, name: str | None = None) -> StoredStudy:
@@ -54,7 +57,10 @@ def create_study(database: Database, dataset: Dataset, spec: Spec, name: str | N
             "Choose another study name, or remove that one with `starnet delete`."
         )
 
-    return database.write(create_or_resume, lock=_CATALOG_LOCK)
+    study = database.write(create_or_resume, lock=_CATALOG_LOCK)
+    if study.name != names[0]:
+        logger.info(f"{names[0]} has other data or settings, so this study is {study.name}.")
+    return study
 
 
 def open_studies(storage: Storage = None, name: str | None = None) -> list[StoredStudy]:

@@ -96,6 +96,6 @@ def _process_ended(worker: Row) -> bool:
         return False
     try:
         os.kill(worker.pid, 0)
+        return "State:\tZ" in Path(f"/proc/{worker.pid}/status").read_text()  # dead, and not yet reaped
     except OSError as error:
         return isinstance(error, ProcessLookupError)
-    return False

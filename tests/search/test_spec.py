@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,6 +74,12 @@ def test_a_faulty_config_names_the_file_and_the_fault(tmp_path, content, message
     (path := tmp_path / "mine.toml").write_text(content)
     with pytest.raises(InputError, match=f"mine.toml: .*{message}"):
         load_config(path)
+
+
+def test_the_config_in_the_manual_is_valid(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/search.md").read_text(encoding="utf-8")
+    (path := tmp_path / "mine.toml").write_text(manual.split("```toml")[1].split("```")[0])
+    assert load_config(path).first_configurations == [{"layers": 1, "width": 1, "l2": 1e-3}]
 
 
 def test_a_config_saved_by_a_windows_editor_reads_the_same(tmp_path):
