@@ -155,6 +155,8 @@ def _describe(study: StoredStudy, result: dict[str, Any]) -> str:
         )
     if result.get("note"):
         lines.append(f"  {result['note']}")
+    if not status.finished:
+        lines.append("  Time ran out. The same command carries on from here.")
     if "test" in result:
         figures = ", ".join(
             f"{METRICS[name].label} {text.cell(value)}" for name, value in result["test"].items()

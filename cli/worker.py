@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     sweep(database)
     studies = open_studies(database, args.study)
     trials = run_with_progress(studies, args)
-    print(f"This process ran {trials} trials.", file=sys.stderr)
+    print(f"Trials run by this process: {trials}.", file=sys.stderr)
     for status in read_status(studies):
         print(headline(status))
     return 0

@@ -113,7 +113,7 @@ class STARNetSearch(BaseEstimator):
         `test=(X_test, true_effect)` records test metrics on each trial; they play no part in the choice.
         """
         self._spec()  # a wrong option is reported before a large table is encoded
-        levels = {"control": control, "treated": treated, "event": event}
+        levels: dict[str, Any] = {"control": control, "treated": treated, "event": event}
         return self.fit_dataset(
             prepare(X, y, treatment, cluster=cluster, propensity=propensity, test=test, **levels)
         )

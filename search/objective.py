@@ -26,7 +26,8 @@ from .stored import NUISANCES_BLOB, StoredStudy
 
 
 def build_estimator(spec: Spec, params: Params, device: str = "cpu", n_jobs: int = -1) -> Any:
-    options = dataclasses.asdict(spec.settings(params)) | {"device": device, "random_state": spec.seed}
+    options = dataclasses.asdict(spec.settings(params))
+    options.update(device=device, random_state=spec.seed)
     if spec.estimator == "single":
         return models.STARNet(**options)
     ensemble = models.BaggedSTARNet if spec.estimator == "bagged" else models.BoostedSTARNet
@@ -89,7 +90,8 @@ class TrainingObjective:
         return float(score)
 
     def _attributes(self, model: Any) -> dict[str, float]:
-        data, attributes = self._dataset, {}
+        data = self._dataset
+        attributes: dict[str, float] = {}
         if data.test is not None:
             metrics = holdout_metrics(model.ensemble_.predict(data.test.x, self._n_jobs).outcomes, data.test)
             attributes |= {f"test_{name}": value for name, value in metrics.items()}

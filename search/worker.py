@@ -1,6 +1,7 @@
 """The loop that every worker runs, on this machine or another."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -43,7 +44,7 @@ class _OutOfTime(Exception):
 class Worker:
     """Trains trials one at a time. Its trial is handed back however the `running` block ends.
 
-    Past `deadline` (Unix time) it goes on only for a study that has no completed trial.
+    The time until `deadline` (Unix time) is shared among the studies. One that has no completed trial overruns.
     """
 
     def __init__(
@@ -58,7 +59,7 @@ class Worker:
         self.trials_run = 0
         self._database = database
         self._make_objective = make_objective
-        self._deadline = deadline
+        self._deadline = self._move_on_at = math.inf if deadline is None else deadline
         self._on_progress = on_progress or (lambda study, fraction: None)
         self._heartbeat = Heartbeat(database, device)
         self._claims: Claims | None = None
@@ -85,7 +86,13 @@ class Worker:
 
     def visit(self, studies: Sequence[StoredStudy]) -> list[StoredStudy]:
         """Run every trial that can be claimed now, and return the studies that are not over."""
-        return [study for study in studies if not self._visit(study)]
+        remaining = []
+        for place, study in enumerate(studies):
+            now = time.time()
+            self._move_on_at = now + (self._deadline - now) / (len(studies) - place)
+            if not self._visit(study):
+                remaining.append(study)
+        return remaining
 
     def _visit(self, study: StoredStudy) -> bool:
         try:
@@ -156,7 +163,7 @@ class Worker:
             claims.fail(entry, reason[:1000], retry=not expected)
 
     def _check_time(self, study: StoredStudy) -> None:
-        late = self._deadline is not None and time.time() > self._deadline
+        late = time.time() > self._move_on_at
         if late and any(entry.state == State.COMPLETE for entry in study.entries()):
             raise _OutOfTime
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from benchmarks.dummy_worker import DummyObjective, dummy_score
 from starnet.data.errors import StarnetError
-from starnet.search import Spec, delete_study, load_preset
+from starnet.search import Spec, create_study, delete_study, load_preset
 from starnet.search.budget import Budget
 from starnet.search.claims import MAX_MISHAPS, Result
 from starnet.search.ledger import Entry, State
@@ -169,6 +169,22 @@ def test_a_deadline_waits_for_one_trial_and_hands_back_the_next(sqlite_url, new_
 
     serve(study, outlast, deadline=deadline)
     assert states(study) == ["COMPLETE", "WAITING"]
+
+
+def test_studies_share_the_time_until_a_deadline(sqlite_url, new_study, monkeypatch):
+    first = new_study(sqlite_url, name="first")
+    second = create_study(first.database, first.dataset(), first.spec, "second")
+    clock = [0]
+
+    class TenSeconds(DummyObjective):
+        def __call__(self, *arguments):
+            clock[0] += 10
+            return super().__call__(*arguments)
+
+    monkeypatch.setattr(time, "time", lambda: clock[0])
+    with Worker(first.database, lambda _: TenSeconds(), deadline=75).running() as worker:
+        worker.serve([first, second])
+    assert states(first) == states(second) == ["COMPLETE"] * 4
 
 
 def test_a_trial_failed_by_hand_stays_failed(sqlite_url, new_study):
