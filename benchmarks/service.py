@@ -32,7 +32,8 @@ STARNET = [sys.executable, "-m", "starnet.cli"]
 
 
 def new_study(url: str, trials: int, sampler: str = "grid") -> StoredStudy:
-    spec = Spec(WIDE_SPACE, sampler=sampler, budget={"trials": trials})
+    pruning = load_preset("auto").pruning if sampler == "tpe" else {}
+    spec = Spec(WIDE_SPACE, sampler=sampler, pruning=pruning, budget={"trials": trials})
     return create_study(Database(url, create=True), load_source("demo"), spec)
 
 

@@ -4,13 +4,11 @@ A step first checks that the trial is still this worker's, so one that was taken
 """
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import optuna
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import TrialState, create_trial
 from sqlalchemy import Connection, insert, update
@@ -77,12 +75,10 @@ class Claims:
         def report(connection: Connection) -> bool:
             self._change(connection, entry, score=None)
             trial_id = self._study.trial_id(entry.number)
-            trial = optuna.Trial(self._study.load_optuna_study(), trial_id)
-            if members < max(self._storage.get_trial(trial_id).intermediate_values, default=0):
-                return False  # a stage that an earlier run of this trial has passed
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # or has reported
-                trial.report(score, members)
-            return trial.should_prune()
+            # As Trial.report and should_prune, which would trip on the scores of a handed-back run.
+            self._storage.set_trial_intermediate_value(trial_id, members, score)
+            so_far = create_trial(state=TrialState.RUNNING, intermediate_values={members: score})
+            return self._study.study.pruner.prune(self._study.study, so_far)
 
         return self._while_held(entry, report)
 

@@ -44,7 +44,7 @@ class _OutOfTime(Exception):
 class Worker:
     """Trains trials one at a time. Its trial is handed back however the `running` block ends.
 
-    The time until `deadline` (Unix time) is shared among the studies. One that has no completed trial overruns.
+    The time until `deadline` (Unix time) is shared among the studies, but each completes one trial.
     """
 
     def __init__(
