@@ -146,7 +146,7 @@ class BaggedSTARNet(BaseSTARNet):
     activation : "tanh" or "elu".
     l2 : adds `l2 * sum(w**2)` over the weight matrices to the mean loss.
     propensity : also predict the treatment, and feed that probability to both outcome heads.
-    l1 : pushes small first-layer weights to zero. Its unit is the noise over the root of the row count.
+    l1 : pushes the hidden layers' small weights to zero. Its unit is the noise over the root of the rows.
     head_penalty : pulls the two outcome heads together, towards a constant effect. In the same units.
     skip : feed the first layer's pre-activations to the heads as well.
     linear : give each outcome head a linear term in the covariates themselves.

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .layout import NORM_EPSILON, Layout
-from .recipe import HEAD_KNEE, L1_KNEE, NORM_FLOOR, Penalties
+from .recipe import DEEP_L1_SHARE, HEAD_KNEE, L1_KNEE, NORM_FLOOR, Penalties
 from .settings import Settings
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "elu": functional.elu}
@@ -69,6 +69,8 @@ class Network(nn.Module):
         blocks, costs = self.blocks, []
         if penalties.l1:
             costs.append(penalties.l1 * self.fuse(_sparsity)(blocks["weight0"]))
+            for k in range(1, self.layout.depth):
+                costs.append(DEEP_L1_SHARE * penalties.l1 * self.fuse(_sparsity)(blocks[f"weight{k}"]))
         if penalties.head:
             costs.append(
                 penalties.head * self.fuse(_head_gap)(blocks[f"weight{self.layout.depth}"], blocks["feed"])

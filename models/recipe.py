@@ -11,6 +11,7 @@ NORM_FLOOR = 1e-4  # rounds off the penalties' corner at zero
 # These penalties are knee * log(1 + size / knee): the size itself near zero, but gentle on large weights.
 L1_KNEE = 0.01
 HEAD_KNEE = 0.3
+DEEP_L1_SHARE = 0.5  # of `l1`, on the hidden layers after the first
 
 
 class Penalties(NamedTuple):

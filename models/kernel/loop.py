@@ -6,9 +6,9 @@ import numpy as np
 
 from ..batches import window_start
 from ..layout import PAD
-from ..recipe import ADAM_BETA1, ADAM_EPSILON
+from ..recipe import ADAM_BETA1, ADAM_EPSILON, DEEP_L1_SHARE
 from .layers import add_rows, backward, forward
-from .objective import loss_gradient, penalise_heads, penalise_inputs, penalise_linear
+from .objective import loss_gradient, penalise_heads, penalise_linear, penalise_weights
 from .simd import (
     LANES,
     compiled,
@@ -68,7 +68,9 @@ def _gradient(net: Any, layers: np.ndarray, examples: int) -> None:
         backward(linear, net.activation, net.weights, examples)
         penalise_linear(linear, noise * net.l1, noise * net.slope)
     if net.l1:
-        penalise_inputs(first, noise * net.l1)
+        penalise_weights(first, noise * net.l1)
+        for k in range(1, net.depth):
+            penalise_weights(layers[k], noise * (DEEP_L1_SHARE * net.l1))
     if net.head:
         penalise_heads(net, heads, noise * net.head)
 

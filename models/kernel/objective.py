@@ -75,11 +75,11 @@ def _pull_together(gradient: Matrix, at: int, force: Tile) -> None:
 
 
 @compiled
-def penalise_inputs(first: Any, strength: Tile) -> None:
-    for unit in range(first.outputs):
-        for at in range(0, first.inputs, LANES):
-            weight = load(first.weight, unit, at)
-            _add(first.d_weight, unit, at, strength * weight * _knee_pull(weight * weight, L1_KNEE))
+def penalise_weights(layer: Any, strength: Tile) -> None:
+    for unit in range(layer.outputs):
+        for at in range(0, layer.inputs, LANES):
+            weight = load(layer.weight, unit, at)
+            _add(layer.d_weight, unit, at, strength * weight * _knee_pull(weight * weight, L1_KNEE))
 
 
 @compiled
