@@ -42,8 +42,11 @@ def bart(dataset: Dataset) -> np.ndarray:
     from stochtree import BARTModel
 
     x, treated, test_x = _arrays(dataset)
+    # Among ACIC's 82 features the trees seldom try the treatment, unless it is proposed more often.
+    weights = np.append(np.ones(x.shape[1]), max(x.shape[1] / 10, 1))
+    options = {"random_seed": SEED, "variable_weights": weights / weights.sum()}
     model = BARTModel()
-    model.sample(np.column_stack([x, treated]), dataset.y, **CHAIN)
+    model.sample(np.column_stack([x, treated]), dataset.y, **CHAIN | {"general_params": options})
     control, treatment = (
         model.predict(np.column_stack([test_x, np.full(len(test_x), arm)]), type="mean", terms="y_hat")
         for arm in (0.0, 1.0)

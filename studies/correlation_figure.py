@@ -40,10 +40,8 @@ def correlation_figure(analysis: "CorrelationAnalysis") -> go.Figure:
         if insets:
             _add_inset(figure, study, index, place)
     figure.update_xaxes(title="Out-of-bag R²", row=rows).update_yaxes(title=label, col=1)
-    figure.update_layout(showlegend=False)
-    return styled(
-        figure, f"{label} against out-of-bag R²", analysis.caption(), height=height + MARGINS_PIXELS
-    )
+    styled(figure, f"{label} against out-of-bag R²", analysis.caption(), height=height + MARGINS_PIXELS)
+    return figure.update_layout(showlegend=False, margin_t=140 if small else 125)
 
 
 def _add_panel(
