@@ -15,6 +15,8 @@ MAX_BAG_WEIGHTS = 250_000_000
 MAX_BAG_DRAWS = 1_000_000_000  # members times rows
 RACE_STAGES = (8, 24)  # member counts at which a growing bag reports its score
 
+_SECONDS_PER_PRODUCT = 9e-12
+_SECONDS_PER_TRIAL = 0.15
 _CHOICES = {"activation": ("tanh", "elu"), "recipe": ("short", "paper")}
 _WHOLE_NUMBERS = {"layers": (0, 3), "width": (1, 1024), "steps": (1, 10_000_000)}
 _PENALTIES = ("l2", "l1", "head_penalty", "slope_penalty")
@@ -89,15 +91,14 @@ def free_members(settings: Settings, n_members: int) -> int:
 
 
 def training_work(settings: Settings, dataset: Dataset, n_members: int) -> float:
-    """The cost of a bag in nominal core-seconds: a formula, so that a budget counted in it repeats."""
-    rows, features = dataset.x.shape
+    """The cost of training a bag, in nominal core-seconds: a formula, so that budgets repeat."""
+    features = dataset.x.shape[1]
     in_bag = 0.632 * np.bincount(dataset.treated, minlength=2)
     batch = float(np.minimum(in_bag, BATCH_ROWS_PER_ARM).sum())
-    hidden = settings.layers * settings.width
-    products = (
-        2 * features * (settings.width if hidden else 2)
-        + 3 * max(hidden - settings.width, 0) * settings.width
-    )
-    gathering = 8 * features if in_bag.max() > BATCH_ROWS_PER_ARM else 0
-    per_row = 1.2e-11 * (products + gathering + 40 * hidden + 100)
-    return n_members * (settings.steps * batch + 12 * rows) * per_row
+    units = settings.layers * settings.width
+    readers = (settings.width if units else 2) + 2 * settings.linear
+    products = 2 * features * readers + 3 * max(units - settings.width, 0) * settings.width
+    # Other work, as the number of multiply-adds that would take as long.
+    gathering = 16 * features if in_bag.max() > BATCH_ROWS_PER_ARM else 0
+    per_row = _SECONDS_PER_PRODUCT * (products + gathering + 40 * units + 150)
+    return _SECONDS_PER_TRIAL + n_members * settings.steps * batch * per_row

@@ -166,7 +166,7 @@ def _about(dataset: Dataset) -> dict[str, Any]:
 
 
 def _set_budget(connection: Connection, study: StoredStudy, spec: Spec) -> None:
-    budget, row = spec.budget_for(study.about["rows"]), study.row(connection)
+    budget, row = spec.budget_for(study.about["rows"], study.about["features"]), study.row(connection)
     if (row.max_trials, row.max_work) != (budget.trials, budget.work):
         study.database.backend.lock(connection, study.id)  # or a worker might finish it on the old one
         values = {"max_trials": budget.trials, "max_work": budget.work, "finished": False}

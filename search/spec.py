@@ -27,7 +27,7 @@ class Spec:
     training: Mapping[str, Any] = field(default_factory=dict)  # settings that every trial shares
     portfolio: Sequence[Params] = ()  # configurations that run first, in order
     sampler: str = "grid"  # what follows the portfolio
-    budget: Mapping[str, Any] = field(default_factory=dict)  # trials, or work [work_per_row, max_work]
+    budget: Mapping[str, Any] = field(default_factory=dict)  # trials, or work and how it grows with the table
     pruning: Mapping[str, float] = field(default_factory=dict)  # members trained -> margin
     members: int = 100
     seed: int = 0
@@ -69,10 +69,11 @@ class Spec:
     def settings(self, params: Params) -> Settings:
         return Settings(**self.training, **params)
 
-    def budget_for(self, rows: int) -> Budget:
+    def budget_for(self, rows: int, features: int) -> Budget:
         if "trials" in self.budget or "work" not in self.budget:
             return Budget(trials=self.budget.get("trials"))
-        work = self.budget["work"] + self.budget.get("work_per_row", 0) * rows
+        per_row = self.budget.get("work_per_row", 0) + self.budget.get("work_per_cell", 0) * features
+        work = self.budget["work"] + per_row * rows
         return Budget(work=min(work, self.budget.get("max_work", math.inf)))
 
     def overridden(
@@ -143,7 +144,7 @@ class Spec:
             self.settings(params)
 
     def _check_limits(self) -> None:
-        check_names(self.budget, ("trials", "work", "work_per_row", "max_work"), "budget")
+        check_names(self.budget, ("trials", "work", "work_per_row", "work_per_cell", "max_work"), "budget")
         for name, value in self.budget.items():
             _check_amount(name, whole_number(name, value, 1, MAX_TRIALS) if name == "trials" else value)
         for members, margin in self.pruning.items():

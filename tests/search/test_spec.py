@@ -31,9 +31,11 @@ def test_every_preset_has_the_five_axes_and_survives_storage(name):
 
 
 def test_the_work_budget_grows_with_the_rows_until_trials_replace_it():
-    spec = Spec({"width": [1, 2]}, budget={"work": 10, "work_per_row": 0.5, "max_work": 100})
-    assert [spec.budget_for(rows) for rows in (20, 2000)] == [Budget(work=20), Budget(work=100)]
-    assert spec.overridden(trials=np.int64(7)).budget_for(20) == Budget(trials=7)
+    spec = Spec(
+        {"width": [1, 2]}, budget={"work": 10, "work_per_row": 0.25, "work_per_cell": 0.125, "max_work": 100}
+    )
+    assert [spec.budget_for(rows, 2) for rows in (20, 2000)] == [Budget(work=20), Budget(work=100)]
+    assert spec.overridden(trials=np.int64(7)).budget_for(20, 2) == Budget(trials=7)
 
 
 def test_steps_given_by_the_user_fix_that_axis():
