@@ -4,6 +4,7 @@ import argparse
 import importlib
 import logging
 import os
+import re
 import signal
 import sys
 import warnings
@@ -16,6 +17,11 @@ COMMANDS = (
     *("search", "worker", "status", "trials", "dashboard"),
     *("correlate", "report", "export", "predict", "delete", "reproduce"),
 )
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(_without_passwords(message))
 
 
 class _Version(argparse.Action):
@@ -34,7 +40,7 @@ class _StandardError(logging.Handler):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="starnet",
         description="Individual treatment effects from a table, by a search over bagged STARNets.",
         epilog="Try `starnet search demo`, then `starnet correlate`.",
@@ -62,7 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + 13
     except (StarnetError, OSError) as error:
-        print(f"starnet {args.command}: {error}", file=sys.stderr)
+        print(f"starnet {args.command}: {_without_passwords(str(error))}", file=sys.stderr)
         return 1
     except MemoryError:
         print(f"starnet {args.command}: Out of memory. Use fewer rows, columns or workers.", file=sys.stderr)
@@ -70,6 +76,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+def _without_passwords(message: str) -> str:
+    """A database URL typed in the wrong place would be quoted back whole."""
+    return re.sub(r"(://[^:/\s]*:)\S+(?=@)|(password=)[^&\s]+", r"\1\2***", message)
 
 
 def console() -> NoReturn:

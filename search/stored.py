@@ -66,16 +66,13 @@ class StoredStudy:
     @cached_property
     def study(self) -> optuna.Study:
         """The plain Optuna study."""
-        return self.load_optuna_study()
+        pruner = MarginPruner(self.spec.pruning)
+        return optuna.load_study(study_name=self.name, storage=self.database.optuna, pruner=pruner)
 
     @property
     def file_stem(self) -> str:
         """The name, made safe as the start of a file's name."""
         return re.sub(r"[^\w-]+", "-", self.name).strip("-") or "study"
-
-    def load_optuna_study(self) -> optuna.Study:
-        pruner = MarginPruner(self.spec.pruning)
-        return optuna.load_study(study_name=self.name, storage=self.database.optuna, pruner=pruner)
 
     def check_release(self) -> None:
         """Trials of one study must be trained alike, which only releases of one minor version promise."""

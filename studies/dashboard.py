@@ -95,7 +95,7 @@ class Dashboard:
 
 def annotate(stored: StoredStudy, with_figure: bool = True) -> None:
     """Store the note and the figure where any optuna-dashboard finds them. A user's own note is kept."""
-    study = stored.load_optuna_study()
+    study = stored.study
     drawable = with_figure and stored.about["has_test"] and stored.spec.estimator != "single"
     figure = correlate([stored]).figure() if drawable else None
     if figure is not None:

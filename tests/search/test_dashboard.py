@@ -59,7 +59,7 @@ def test_a_browser_shows_the_trials_the_figure_and_the_note(study, address, wait
         expect(page.get_by_text("<b>![a](b).csv, realisation 1")).to_be_visible()
 
 
-def test_its_answers_renames_and_deletions(study, address, sqlite_url, demo, wait_until):
+def test_it_serves_no_rows_and_survives_a_rename_and_a_deletion(study, address, sqlite_url, demo, wait_until):
     wait_until(lambda: figures(address))
     text = request(address, "GET", "/api/studies/1")[1]
     detail = json.loads(text)

@@ -73,6 +73,15 @@ def test_a_wrong_password_or_database_gets_its_cause(refusal, postgres):
     assert postgres.password not in message
 
 
+def test_a_url_in_the_wrong_place_is_not_quoted_whole(refusal, sqlite_url, closed_port, capsys):
+    url = f"postgresql://me:{SECRET}@127.0.0.1:{closed_port}/db?password={SECRET}"
+    assert "neither a file" in refusal(f"search {url}", sqlite_url)
+    with pytest.raises(SystemExit):
+        main(["worker", url])
+    assert "unrecognized arguments: postgresql://me:***@" in (message := capsys.readouterr().err)
+    assert SECRET not in message
+
+
 def test_a_worker_creates_no_tables(refusal, postgres):
     url = postgres.new_database()
     assert "no studies" in refusal("worker", url)
