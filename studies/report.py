@@ -129,7 +129,7 @@ def _charts(dataset: Dataset, findings: Findings, search: SearchRecord) -> dict[
 
 
 def _embedded(name: str, figure: go.Figure) -> Markup:
-    options = {"displayModeBar": False, "responsive": True}
+    options = {"displayModeBar": False, "responsive": True, "typesetMath": False}
     return Markup(figure.to_html(options, include_plotlyjs=False, full_html=False, div_id=f"{name}-chart"))
 
 
