@@ -80,7 +80,7 @@ def seconds_to_run(command: str, url: str = "") -> float:
 
 def scaling(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
     """Real trials, timed from the first one's start to the last one's end, so without the imports."""
-    spec = load_preset("paper-fast").overridden(members=4 if quick else 10, steps=100 if quick else 500)
+    spec = load_preset("paper-fast").overridden(members=4 if quick else 32, steps=100 if quick else 500)
 
     def seconds(url: str, workers: int) -> float:
         study = create_study(Database(url, create=True), load_source("demo"), spec)

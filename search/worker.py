@@ -23,6 +23,7 @@ OUTAGE_SECONDS = 600.0
 POLL_SECONDS = 0.25
 RECOVERY_SECONDS = 2.0
 HAND_BACK_SECONDS = 1.0
+CRASHED_TRIALS_IN_A_ROW = 5
 
 OnProgress = Callable[[StoredStudy, float], None]  # the study being served, and how far its trial has got
 
@@ -64,6 +65,7 @@ class Worker:
         self._heartbeat = Heartbeat(database, device)
         self._claims: Claims | None = None
         self._loaded: tuple[str, Objective, Proposer] | None = None
+        self._crashed: set[tuple[str, int]] = set()  # since the last trial that ran to its end
         self._nothing_to_claim: dict[str, object] = {}
 
     @contextmanager
@@ -149,6 +151,7 @@ class Worker:
             on_progress(0.0)
             claims.finish(entry, objective(entry.params, on_progress, partial(claims.report, entry)))
             self.trials_run += 1
+            self._crashed.clear()
         except ClaimLost:
             logger.warning(
                 f"Trial {entry.number} of {study.name} is no longer this worker's; its result is dropped."
@@ -156,11 +159,20 @@ class Worker:
         except (_OutOfTime, StorageError, StudyNotFound):
             raise
         except Exception as error:
-            # Our own errors, such as divergence, follow from the configuration and would only recur.
-            expected = isinstance(error, StarnetError)
-            reason = str(error) if expected else f"{type(error).__name__}: {error}"
-            logger.warning(f"Trial {entry.number} of {study.name} failed: {reason}")
-            claims.fail(entry, reason[:1000], retry=not expected)
+            self._fail(study, claims, entry, error)
+
+    def _fail(self, study: StoredStudy, claims: Claims, entry: Entry, error: Exception) -> None:
+        # Our own errors, such as divergence, follow from the configuration and would only recur.
+        expected = isinstance(error, StarnetError)
+        reason = str(error) if expected else f"{type(error).__name__}: {error}"
+        if not expected:
+            self._crashed.add((study.id, entry.number))
+        if isinstance(error, ImportError) or len(self._crashed) >= CRASHED_TRIALS_IN_A_ROW:
+            raise StarnetError(
+                f"This worker cannot train, and stops so as not to fail the whole study: {reason}"
+            ) from error
+        logger.warning(f"Trial {entry.number} of {study.name} failed: {reason}")
+        claims.fail(entry, reason[:1000], retry=not expected)
 
     def _check_time(self, study: StoredStudy) -> None:
         late = time.time() > self._move_on_at

@@ -19,7 +19,7 @@ from starnet.studies.dashboard import annotate
 def study(sqlite_url, new_study, demo):
     dataset = dataclasses.replace(demo, source="<b>![a](b).csv")
     study = new_study(sqlite_url, dataset=dataset, trials=12, members=10, steps=5)
-    run_studies([study])
+    assert run_studies([study]) == 12
     return study
 
 

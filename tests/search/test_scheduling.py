@@ -17,7 +17,7 @@ from starnet.search.ledger import Entry, State
 from starnet.search.proposals import FAILURES_IN_A_ROW, Proposer
 from starnet.search.space import configuration_key
 from starnet.search.status import read_status
-from starnet.search.worker import Worker
+from starnet.search.worker import CRASHED_TRIALS_IN_A_ROW, Worker
 
 WIDTHS = {"width": [1, 2, 4, 8, 16]}  # a dummy trial's work is its width
 
@@ -128,6 +128,18 @@ def test_a_failing_trial_is_recorded_and_the_count_is_still_met(sqlite_url, new_
     [failure] = read_status([study])[0].as_dict()["failures"]
     assert "no luck" in failure["reason"]
     assert failure["reason"] == study.study.trials[1].user_attrs["failure"]
+
+
+@pytest.mark.parametrize(("error", "failed"), [(ImportError, 0), (RuntimeError, CRASHED_TRIALS_IN_A_ROW - 1)])
+def test_a_broken_worker_stops_and_leaves_the_study_to_others(sqlite_url, new_study, error, failed):
+    def crash(*_):
+        raise error("bad driver")
+
+    study = new_study(sqlite_url, trials=10)
+    with pytest.raises(StarnetError, match=r"cannot train.*bad driver"):
+        serve(study, crash)
+    assert states(study) == ["FAIL"] * failed + ["WAITING"]
+    assert len(serve(study)) == 10
 
 
 def test_an_endless_space_is_given_up_when_every_trial_fails(sqlite_url, new_study):
