@@ -144,8 +144,7 @@ def _describe(study: StoredStudy, result: dict[str, Any]) -> str:
     best, metric = result["best"], study.spec.metric
     lines = [
         headline(status),
-        f"  Best: trial {best['number']}, {status.metric_label} {best[metric]:.4f}, "
-        f"{text.settings(best['params'])}",
+        "  " + text.best_trial(best["number"], status.metric_label, best[metric], best["params"]),
     ]
     for estimand in filter(result.get, ("ate", "ato")):
         effect = {name: text.cell(value) for name, value in result[estimand].items()}

@@ -53,8 +53,7 @@ def _describe(status: Status) -> str:
 
     record, lines = status.as_dict(), []
     if best := status.best:
-        label = status.metric_label
-        lines.append(f"Best: trial {best.number}, {label} {best.score:.4f}, {text.settings(best.params)}")
+        lines.append(text.best_trial(best.number, status.metric_label, best.score or 0.0, best.params))
     lines.extend(
         "Worker: process {pid} on {host} ({device}), trial {trial}".format(**w) for w in record["workers"]
     )

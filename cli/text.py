@@ -1,5 +1,6 @@
 """Numbers, settings and tables as the commands print them."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,11 @@ def cell(value: Any) -> str:
 
 def settings(params: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={cell(value)}" for name, value in params.items())
+
+
+def best_trial(number: int, label: str, score: float, params: Mapping[str, Any]) -> str:
+    line = f"Best: trial {number}, {label} {score:.4f}, {settings(params)}"
+    return textwrap.fill(line, 98, subsequent_indent=" " * 8)
 
 
 def table(records: Sequence[Mapping[str, Any]]) -> str:

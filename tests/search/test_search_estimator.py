@@ -14,9 +14,10 @@ from starnet.data.errors import DataWarning, InputError
 from starnet.data.prepare import prepare
 from starnet.models import BaggedSTARNet, load_model
 from starnet.models.selection_losses import cross_fit_nuisances, selection_losses
+from starnet.models.settings import training_work
 from starnet.search import Spec, STARNetSearch, open_study, run_studies
 
-SMALL = {"n_trials": 3, "n_members": 12, "steps": 150}
+SMALL = {"config": Spec({"width": [2, 4, 8]}), "n_members": 12, "steps": 150}
 
 
 def simulate(rows, seed=0):
@@ -95,7 +96,9 @@ def test_it_leaves_no_file_output_or_change_behind(tmp_path, monkeypatch, capfd)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     before = state()
     with ThreadPoolExecutor() as elsewhere:  # not every notebook runs code in the main thread
-        fitted = elsewhere.submit(clone(STARNetSearch(**SMALL)).fit, X, Y, treatment=T).result()
+        fitted = elsewhere.submit(
+            clone(STARNetSearch(n_trials=3, n_members=6, steps=20)).fit, X, Y, treatment=T
+        ).result()
     assert len(fitted.study_.trials) == 3
     assert state() == before
     assert list(tmp_path.iterdir()) == []
@@ -126,9 +129,10 @@ def test_a_pruned_trial_is_charged_for_the_members_it_trained(sqlite_url):
         {"l2": [0.001, 100.0]}, portfolio=portfolio, pruning={"8": 0.5}, members=32, training={"steps": 100}
     )
     STARNetSearch(config=spec, storage=sqlite_url).fit(X, Y, treatment=T)
-    complete, pruned = open_study(sqlite_url).entries()
+    study = open_study(sqlite_url)
+    complete, pruned = study.entries()
     assert (complete.state, pruned.state) == ("COMPLETE", "PRUNED")
-    assert pruned.work == pytest.approx(complete.work * 8 / 32)
+    assert pruned.work == training_work(spec.settings(pruned.params), study.dataset(), 8) < complete.work
 
 
 @pytest.mark.parametrize("kind", ["single", "boosted"])
