@@ -14,7 +14,7 @@ from .combine import combine
 from .crew import Crew, Progress
 from .ensemble import Ensemble, join, map_row_blocks
 from .problem import Problem
-from .settings import RACE_STAGES, Settings, free_members
+from .settings import RACE_STAGES, Settings, loosened
 from .training import Run
 
 
@@ -44,8 +44,9 @@ class Bagging:
     def grow(
         self, on_progress: Callable[[float], None] | None, on_stage: Callable[[int, float], None] | None
     ) -> Bag:
-        free = free_members(self.settings, self.members)
-        progress = Progress((self.members + free) * self.settings.steps, on_progress)
+        loose = loosened(self.settings)
+        extra = max(self.members // 5, 2) if loose else 0
+        progress = Progress((self.members + extra) * self.settings.steps, on_progress)
         stages = [size for size in RACE_STAGES if on_stage and size < self.members]
         with Crew(self.n_jobs, progress.tick) as crew:
             problem = Problem(self.settings, self.dataset, self.seed)
@@ -56,9 +57,12 @@ class Bagging:
                 bag = self._score(join(ensembles), np.concatenate(counts), crew)
                 if on_stage and last < self.members:
                     on_stage(last, bag.projected_score(self.members))
-            if free:
-                unshrunk, _ = self._train(problem.with_free_heads(), range(free), crew, progress)
-                bag = replace(bag, ensemble=replace(bag.ensemble, free=unshrunk.network))
+            if loose:
+                del problem  # its copy of the table
+                doubters, _ = self._train(
+                    Problem(loose, self.dataset, self.seed), range(extra), crew, progress
+                )
+                bag = replace(bag, ensemble=replace(bag.ensemble, loose=doubters.network))
         return bag
 
     def snapshots(self, steps: Iterable[int]) -> Iterator[Bag]:

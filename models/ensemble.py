@@ -29,8 +29,7 @@ def map_row_blocks(
 class Ensemble:
     network: Network
     scaler: Scaler
-    # Members trained without the head penalty, which hides doubt about the effect. They only widen intervals.
-    free: Network | None = None
+    loose: Network | None = None  # members under `settings.loosened`, which only widen the intervals
 
     def __len__(self) -> int:
         return len(self.network.flat)
@@ -39,10 +38,10 @@ class Ensemble:
         def predict_block(rows: slice) -> tuple[np.ndarray, np.ndarray]:
             means, variances, _ = combine(self.block_outcomes(x[rows]))
             variance = variances[:, 2]
-            if self.free is not None:
-                free_means, free_variances, _ = combine(self.block_outcomes(x[rows], self.free))
-                shrinkage = np.diff(free_means - means)[:, 0]
-                variance = np.maximum(variance, free_variances[:, 2]) + shrinkage**2
+            if self.loose is not None:
+                loose_means, loose_variances, _ = combine(self.block_outcomes(x[rows], self.loose))
+                shrinkage = np.diff(loose_means - means)[:, 0]
+                variance = np.maximum(variance, loose_variances[:, 2]) + shrinkage**2
             return means, variance
 
         with Crew(n_jobs) as crew:

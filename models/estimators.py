@@ -245,4 +245,5 @@ class BaggedSTARNet(BaseSTARNet):
 
 def store_parameters(estimator: BaseSTARNet, arguments: dict[str, Any]) -> None:
     """scikit-learn reads parameters from the constructor's signature, and wants each stored untouched."""
-    vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})
+    for name in arguments.keys() - {"self"}:
+        setattr(estimator, name, arguments[name])

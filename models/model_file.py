@@ -34,7 +34,9 @@ def model_to_bytes(model: "BaseSTARNet") -> bytes:
         "format_version": FORMAT_VERSION,
         "estimator": next(kind.__name__ for kind in type(model).__mro__ if kind.__name__ in _ESTIMATORS),
         "parameters": {k: v for k, v in model.get_params().items() if k not in _LOCAL_PARAMETERS},
-        "settings": asdict(ensemble.network.settings),
+        "settings": {
+            name: asdict(part.settings) for name, part in vars(ensemble).items() if isinstance(part, Network)
+        },
         "schema": model.schema_.to_json(),
         "oob_score": getattr(model, "oob_score_", None),
     }
@@ -103,9 +105,9 @@ def _rebuild(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
     for key, array in arrays.items():
         part, _, name = key.partition(".")
         grouped.setdefault(part, {})[name] = array
-    scaler, settings = Scaler(**grouped.pop("scaler")), Settings(**header["settings"])
+    scaler, settings = Scaler(**grouped.pop("scaler")), header["settings"]
     parts = {
-        part: own["values"] if "values" in own else _network(settings, model.schema_, own)
+        part: own["values"] if "values" in own else _network(Settings(**settings[part]), model.schema_, own)
         for part, own in grouped.items()
     }
     model.ensemble_ = model.ensemble_type(scaler=scaler, **parts)

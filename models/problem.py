@@ -1,6 +1,5 @@
 """What every member of a bag trains on, in the form that both trainers read."""
 
-import copy
 import math
 
 import numpy as np
@@ -41,11 +40,6 @@ class Problem:
         self.table[:, features] = (dataset.y - centre) / unit
         self.table[:, features + 1] = dataset.treated
         self._skew = float(np.mean(((dataset.y - dataset.y.mean()) / unit) ** 3))
-
-    def with_free_heads(self) -> "Problem":
-        free = copy.copy(self)
-        free.penalties = self.penalties._replace(head=0.0)
-        return free
 
     def initial_state(self, members: range) -> np.ndarray:
         """(members, 3, size): the parameters and Adam's two moments."""

@@ -1,7 +1,7 @@
 """What defines one network and its training."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 
 import numpy as np
@@ -85,9 +85,14 @@ def check_bag_size(settings: Settings, dataset: Dataset, n_members: int) -> None
         raise InputError(f"With {rows:,} rows, the limit is {MAX_BAG_DRAWS // rows:,} members. Use fewer.")
 
 
-def free_members(settings: Settings, n_members: int) -> int:
-    """How many more members a bag trains without the head penalty, for its intervals."""
-    return max(n_members // 5, 2) if settings.head_penalty else 0
+def loosened(settings: Settings) -> Settings | None:
+    """Settings for the members that a penalised bag adds for its intervals; None if it needs none.
+
+    Penalties make members agree about an effect that the data leave in doubt. These keep the doubt.
+    """
+    if not (settings.head_penalty or settings.l1):
+        return None
+    return replace(settings, head_penalty=min(settings.head_penalty, 0.5), linear=True, slope_penalty=0.5)
 
 
 def training_work(settings: Settings, dataset: Dataset, n_members: int) -> float:

@@ -1,5 +1,7 @@
 """The three matrix products of a layer. A batch has one row per unit and one column per example."""
 
+from collections.abc import Callable
+
 from .simd import (
     LANES,
     WIDE,
@@ -23,7 +25,7 @@ _PANEL = 3
 _BROADEST = 4 if WIDE else 2
 
 
-def _product(spread_weights, add_bias):  # type: ignore[no-untyped-def]
+def _product(spread_weights: Callable[..., Tile], add_bias: bool) -> Callable[..., None]:
     """`result = weight @ batch`, with `spread_weights` reading the weights as they are or transposed."""
 
     @inlined
@@ -47,7 +49,7 @@ def _product(spread_weights, add_bias):  # type: ignore[no-untyped-def]
             unit += height
         return unit
 
-    def panel(vectors: int):  # type: ignore[no-untyped-def]
+    def panel(vectors: int) -> Callable[..., None]:
         @compiled
         def run(
             weight: Matrix,
@@ -112,7 +114,7 @@ def _dot_tiles(
     return row
 
 
-def _dot_columns(breadth: int):  # type: ignore[no-untyped-def]
+def _dot_columns(breadth: int) -> Callable[..., None]:
     @compiled
     def run(
         left: Matrix, right: Matrix, result: Matrix, rows: int, start: int, stop: int, examples: int

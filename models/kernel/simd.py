@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import extending, njit, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.core.typing import signature as typing_signature
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 WIDE = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = 16 if WIDE else 8
@@ -24,9 +24,10 @@ MATRIX = np.dtype([("address", np.int64), ("stride", np.int64)], align=True)  # 
 Tile = Any
 Matrix = Any
 
-_OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 compiled: Any = njit(**_OPTIONS)
 inlined: Any = njit(forceinline=True, **_OPTIONS)
+intrinsic: Any = extending.intrinsic  # numba's stubs count the typing context among the arguments
 
 _FLOAT, _INT32, _INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR, _BITS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT32, LANES)

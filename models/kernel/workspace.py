@@ -1,5 +1,7 @@
 """One thread's buffers, in which the kernel trains one member after another."""
 
+from typing import Any
+
 import numpy as np
 
 from ..batches import Batches
@@ -62,7 +64,7 @@ class Workspace:
     def _batch_rows(self, rows: int) -> np.ndarray:
         return aligned_zeros(rows, self._stride)
 
-    def _fill(self, record: np.void, **fields: object) -> None:
+    def _fill(self, record: np.void, **fields: Any) -> None:
         for name, value in fields.items():
             if isinstance(value, np.ndarray):
                 self._buffers.append(value)
