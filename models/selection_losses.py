@@ -10,6 +10,7 @@ from .folds import assign_folds, sample_rows, standardised
 from .propensity import estimate_propensity
 
 _FOLDS = 3
+_CAUTION = 0.35  # standard errors
 _MAX_TRAINING_ROWS = 30_000  # for each arm and fold
 _MIN_BOOSTING_ROWS = 60
 _MAX_BOOSTING_FEATURES = 500
@@ -40,7 +41,11 @@ def cross_fit_nuisances(dataset: Dataset, seed: int = 0) -> np.ndarray:
 
 
 def selection_losses(dataset: Dataset, nuisances: np.ndarray, oob_outcomes: np.ndarray) -> dict[str, float]:
-    """Both losses of the out-of-bag effects, in the outcome's units squared. Lower is better."""
+    """Losses of the out-of-bag effects, in the outcome's units squared. Lower is better.
+
+    `cautious_r_loss` adds part of the standard error of the R-loss's gain over a constant effect, so that
+    variation in the effect has to earn its place.
+    """
     effect = oob_outcomes[:, 1] - oob_outcomes[:, 0]
     control, treated, propensity = nuisances.T
     expected = control + propensity * (treated - control)
@@ -48,7 +53,14 @@ def selection_losses(dataset: Dataset, nuisances: np.ndarray, oob_outcomes: np.n
     bounded = propensity.clip(_PROPENSITY_FLOOR, 1 - _PROPENSITY_FLOOR)
     weight = np.where(dataset.treated, 1 / bounded, -1 / (1 - bounded))
     dr_errors = treated - control + weight * (dataset.y - _observed(dataset, nuisances)) - effect
-    return {"r_loss": float(np.nanmean(r_errors**2)), "dr_loss": float(np.nanmean(dr_errors**2))}
+    r_loss = float(np.nanmean(r_errors**2))
+    varying = (dataset.treated - propensity) * (effect - np.nanmean(effect))
+    gain_error = 2 * float(np.sqrt(r_loss * np.nanmean(varying**2) / len(effect)))
+    return {
+        "r_loss": r_loss,
+        "dr_loss": float(np.nanmean(dr_errors**2)),
+        "cautious_r_loss": r_loss + _CAUTION * gain_error,
+    }
 
 
 def _predictions(x: np.ndarray, y: np.ndarray, held_out: np.ndarray, seed: int) -> list[np.ndarray]:

@@ -92,7 +92,7 @@ def loosened(settings: Settings) -> Settings | None:
     """
     if not (settings.head_penalty or settings.l1):
         return None
-    return replace(settings, head_penalty=min(settings.head_penalty, 0.5), linear=True, slope_penalty=0.5)
+    return replace(settings, head_penalty=min(settings.head_penalty, 2.0), linear=True, slope_penalty=0.6)
 
 
 def training_work(settings: Settings, dataset: Dataset, n_members: int) -> float:

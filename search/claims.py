@@ -36,6 +36,7 @@ class Result:
     attributes: Mapping[str, float] = field(default_factory=dict)
     model: bytes | None = None
     outcomes: bytes | None = None
+    effect_loss: float | None = None
 
 
 class Claims:
@@ -88,7 +89,7 @@ class Claims:
         def record(connection: Connection) -> None:
             others = self._study.ledger.read(connection)
             outcome: dict[str, Any] = {
-                name: getattr(result, name) for name in ("state", "score", "work", "seconds")
+                name: getattr(result, name) for name in ("state", "score", "work", "seconds", "effect_loss")
             }
             self._change(connection, entry, **outcome)
             trial_id = self._study.trial_id(entry.number)

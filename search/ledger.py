@@ -32,6 +32,7 @@ class Entry:
     score: float | None = None  # a pruned trial's is its last corrected score
     work: float = 0.0
     seconds: float | None = None
+    effect_loss: float | None = None  # where the study breaks ties by it
 
     @cached_property
     def params(self) -> dict[str, Any]:

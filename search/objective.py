@@ -70,8 +70,10 @@ class TrainingObjective:
             return Result(State.PRUNED, stop.score, work, time.perf_counter() - started)
         seconds = time.perf_counter() - started
         stored = self._stored(model) if self._spec.keep_models else {}
+        score, attributes = self._score(model), self._attributes(model)
+        effect_loss = attributes["cautious_r_loss"] if self._spec.break_ties else None
         return Result(
-            State.COMPLETE, self._score(model), self.cost(params), seconds, self._attributes(model), **stored
+            State.COMPLETE, score, self.cost(params), seconds, attributes, effect_loss=effect_loss, **stored
         )
 
     def _score(self, model: Any) -> float:

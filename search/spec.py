@@ -34,6 +34,7 @@ class Spec:
     estimator: str = "bagged"
     keep_models: int = 3
     selection_losses: bool = True
+    break_ties: bool = False  # let the effects' own loss decide between trials that score alike
 
     def __post_init__(self) -> None:
         self._check_scalars()
@@ -128,6 +129,8 @@ class Spec:
             raise InputError("Each configuration of the portfolio must be a table of its own: [[portfolio]].")
         check_names([self.sampler], SAMPLERS, "sampler")
         check_names([self.estimator], ESTIMATORS, "estimator")
+        if self.break_ties and (self.estimator == "single" or not self.selection_losses):
+            raise InputError("break_ties needs selection_losses, and an estimator with out-of-bag rows.")
         whole_number("members", self.members, 1, MAX_MEMBERS)
         whole_number("seed", self.seed, 0, 2**32 - 1)
         whole_number("keep_models", self.keep_models, 0, MAX_TRIALS)

@@ -39,6 +39,7 @@ trials = Table(
     Column("score", Double),
     Column("work", Double, nullable=False),
     Column("seconds", Double),
+    Column("effect_loss", Double),
 )
 
 workers = Table(
