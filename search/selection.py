@@ -4,10 +4,6 @@ from collections.abc import Iterable
 
 from .ledger import Entry, State
 
-# Out-of-bag error is mostly the baseline's, so among good trials its noise hides which has the truest
-# effects. The effect loss differs far less between trials: even at this power it only settles near-ties.
-_EFFECT_LOSS_POWER = 4
-
 
 def ranked(entries: Iterable[Entry]) -> list[Entry]:
     """The completed trials, best first, and the cheaper of two that are equal."""
@@ -16,7 +12,6 @@ def ranked(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def _loss(entry: Entry) -> float:
-    unexplained = 1 - (entry.score or 0.0)
-    if entry.effect_loss is None:
-        return unexplained
-    return unexplained ** (1 / _EFFECT_LOSS_POWER) * entry.effect_loss
+    # Out-of-bag error is mostly the baseline's, so among good trials its noise hides which has the truest
+    # effects. The effect loss differs far less between trials, so it only settles near-ties.
+    return (1 - (entry.score or 0.0)) * (1 if entry.effect_loss is None else entry.effect_loss)

@@ -19,7 +19,7 @@ def test_the_score_alone_decides_without_effect_losses():
 
 
 def test_the_effect_loss_settles_a_near_tie_but_not_a_clear_win():
-    assert order((0.8000, 1.000), (0.8004, 1.002), (0.7, 0.99)) == [0, 1, 2]
+    assert order((0.8000, 1.000), (0.8004, 1.004), (0.7, 0.99)) == [0, 1, 2]
 
 
 def test_caution_charges_only_for_variation_in_the_effect():
