@@ -100,19 +100,29 @@ def _unfold(layer: Any) -> None:
 def _deactivate_units(kind: int, layer: Any, weights: Matrix, start: int, stop: int, examples: int) -> None:
     for unit in range(start, stop):
         level, tilt = spread(layer.norm, LEVEL, unit), spread(layer.norm, TILT, unit)
+        d_bias = zeros(1, 1)
         for at in range(0, examples, LANES):
             value = load(layer.input, unit, at)
             gradient = load(layer.d_input, unit, at) - load(weights, 0, at) * (level + tilt * value)
-            store(layer.d_input, unit, at, gradient * slope(kind, value))
+            gradient = gradient * slope(kind, value)
+            store(layer.d_input, unit, at, gradient)
+            d_bias += gradient
+        if kind != IDENTITY:
+            store_sums(layer.d_source_bias, 0, unit, d_bias)
 
 
 @compiled
-def backward(layer: Any, activation: int, weights: Matrix, examples: int) -> None:
+def bias_gradient(layer: Any, examples: int) -> None:
+    """For a layer whose `d_output` is not simply what `backward` wrote for the layer above."""
     for unit in range(layer.outputs):
         d_bias = zeros(1, 1)
         for at in range(0, examples, LANES):
             d_bias += load(layer.d_output, unit, at)
         store_sums(layer.d_bias, 0, unit, d_bias)
+
+
+@compiled
+def backward(layer: Any, activation: int, weights: Matrix, examples: int) -> None:
     dot_rows(layer.d_output, layer.input, layer.d_weight, layer.outputs, layer.inputs, examples)
     if layer.activated:
         _unfold(layer)

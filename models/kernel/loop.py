@@ -7,7 +7,7 @@ import numpy as np
 from ..batches import window_start
 from ..layout import PAD
 from ..recipe import ADAM_BETA1, ADAM_EPSILON, DEEP_L1_SHARE
-from .layers import add_rows, backward, forward
+from .layers import add_rows, backward, bias_gradient, forward
 from .objective import loss_gradient, penalise_heads, penalise_linear, penalise_weights
 from .simd import (
     LANES,
@@ -60,9 +60,11 @@ def _gradient(net: Any, layers: np.ndarray, examples: int) -> None:
         forward(linear, net.activation, net.weights, examples)
         add_rows(heads.output, linear.output, np.int64(0), linear.outputs, examples)
     noise = loss_gradient(net, heads, examples)
+    bias_gradient(heads, examples)
     for k in range(net.depth, -1, -1):
         if k == 0 and net.skip:
             add_rows(first.d_output, heads.d_input, heads.activated, first.outputs, examples)
+            bias_gradient(first, examples)
         backward(layers[k], net.activation, net.weights, examples)
     if linear.outputs:
         backward(linear, net.activation, net.weights, examples)

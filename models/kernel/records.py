@@ -14,7 +14,7 @@ def _record(matrices: str, whole_numbers: str, numbers: str = "") -> np.dtype:
 # arrive as they are. A layer with none activated reads the table and has no normalisation.
 LAYER = _record(
     "weight bias scale shift d_weight d_bias d_scale d_shift folded_weight folded_bias norm "
-    "source input output d_input d_output",
+    "source d_source_bias input output d_input d_output",
     "inputs outputs activated",
 )
 # `table` is row-major: features, outcome, treatment. `labels` are the batch's rows for those last two.

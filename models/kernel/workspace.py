@@ -96,6 +96,7 @@ class Workspace:
                 layer,
                 activated=width,
                 source=outputs[k - 1],
+                d_source_bias=self._views[f"d_bias{k - 1}"],
                 d_input=d_outputs[k - 1],
                 norm=aligned_zeros(NORM_ROWS, columns),
                 folded_weight=aligned_zeros(layout.outputs[k], columns),
@@ -107,7 +108,6 @@ class Workspace:
             self._fill(
                 layers[-1],
                 folded_bias=aligned_zeros(1, 2),
-                d_bias=aligned_zeros(1, 2),
                 inputs=layout.inputs[0],
             )
             self._fill(layers[-1], input=batch, output=self._batch_rows(2), d_output=d_outputs[-1])
