@@ -7,7 +7,7 @@ import numpy as np
 from ..data.dataset import Dataset
 
 _SAMPLE_ROWS = 50_000
-_MIN_VALUES_TO_FENCE = 5
+_MIN_VALUES_TO_TRIM = 5
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,15 @@ def _middle_and_radius(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _robust_column(sample: np.ndarray, lowest: float, highest: float) -> tuple[float, float, float, float]:
     """Fences that a stray value cannot move, and the centre and unit of what lies within them."""
     sample = sample.astype(float)
-    values = np.unique(sample)
+    values, counts = np.unique(sample, return_counts=True)
+    if len(values) >= _MIN_VALUES_TO_TRIM:
+        trim = 1 + len(values) // 200
+        values = values[trim:-trim]
+    elif np.count_nonzero(counts > 1) >= 2:
+        values = values[counts > 1]  # among so few values, only one that occurs once can be a stray
+    low, high = (values[0], values[-1]) if len(values) > 1 else (lowest, highest)
     if len(values) <= 2:
-        return lowest, highest, sample.mean(), highest - lowest
-    trim = 1 + len(values) // 200 if len(values) >= _MIN_VALUES_TO_FENCE else 0
-    low, high = values[trim], values[-1 - trim]
+        return low, high, sample.clip(low, high).mean(), high - low
     low, high = low - (high - low) / 2, high + (high - low) / 2
     inside = sample.clip(low, high)
     return low, high, inside.mean(), inside.std()

@@ -165,12 +165,22 @@ def test_units_and_a_far_outlier_change_little():
     assert effect_error(bag(spoiled)) < effect_error(plain) + 0.1
 
 
+@quick
+@given(st.integers(2, 300), st.sampled_from([-1e9, 1e4]))
+def test_a_stray_value_leaves_a_columns_scale_alone(levels, stray):
+    clean = np.arange(len(Y), dtype=float)[:, None] % levels
+    spoiled = np.vstack([[stray], clean[1:]])
+    before, after = (Problem(Settings(), prepare(x, Y, T), 0).x[1:] for x in (clean, spoiled))
+    np.testing.assert_allclose(after, before, atol=0.1)
+
+
 def test_the_head_penalty_finds_a_constant_effect_but_leaves_intervals_open():
     y = X[:, 0] + T + np.random.default_rng(2).normal(size=len(X))
     free, shrunk = bag(y=y, n_members=30), bag(y=y, n_members=30, head_penalty=30)
     assert shrunk.effect(X).std() < 0.1 * free.effect(X).std()
-    widths = [np.diff(model.effect_interval(X), axis=0).mean() for model in (free, shrunk)]
-    assert widths[1] > 0.8 * widths[0]
+    doubt = shrunk.ensemble_.predict(shrunk.schema_.encode(X)).effect_sd.mean()
+    members_alone = dataclasses.replace(shrunk.ensemble_, loose=None)
+    assert doubt > 2 * members_alone.predict(shrunk.schema_.encode(X)).effect_sd.mean()
 
 
 def test_early_scores_foresee_the_whole_bag_without_changing_it():
