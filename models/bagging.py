@@ -47,7 +47,8 @@ class Bagging:
         loose = loosened(self.settings)
         extra = max(self.members // 5, 2) if loose else 0
         progress = Progress((self.members + extra) * self.settings.steps, on_progress)
-        stages = [size for size in RACE_STAGES if on_stage and size < self.members]
+        racing = on_stage and self.device == "cpu"  # a GPU trains a hundred members about as fast as eight
+        stages = [size for size in RACE_STAGES if racing and size < self.members]
         with Crew(self.n_jobs, progress.tick) as crew:
             problem = Problem(self.settings, self.dataset, self.seed)
             parts = []
