@@ -53,6 +53,10 @@ class Dataset:
             lines.append(f"Clusters {schema.cluster!r}: {self.cluster.max() + 1:,}.")
         return [*lines, *self.notes]
 
+    def observed(self, outcomes: np.ndarray) -> np.ndarray:
+        """From (rows, 2) potential outcomes, each row's under the arm that it got."""
+        return np.where(self.treated, outcomes[:, 1], outcomes[:, 0])
+
     def in_input_order(self, values: np.ndarray) -> np.ndarray:
         """Values for the rows used, spread over the rows given: NaN where a row was dropped."""
         if self.kept is None:

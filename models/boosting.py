@@ -86,7 +86,7 @@ class BoostedSTARNet(BaseSTARNet):
             joined = join(members)
             ensemble = BoostedEnsemble(joined.network, joined.scaler, weights=np.array(weights))
             outcomes = ensemble.medians(dataset.x, crew, voting=~np.column_stack(drawn))
-        observed = _observed(outcomes, dataset)
+        observed = dataset.observed(outcomes)
         scored = ~np.isnan(observed)
         if len(np.unique(dataset.y[scored])) < 2:
             raise InputError("Too few rows were left undrawn to score the model. Use more members or rows.")
@@ -102,10 +102,6 @@ class BoostedSTARNet(BaseSTARNet):
             run = Run(problem, range(number, number + 1), counts[None], self.device)
             run.advance(problem.settings.steps, crew, progress.add)
             member, _ = run.snapshot(crew)
-            return member, _observed(member.member_outcomes(dataset.x, self.n_jobs)[0], dataset)
+            return member, dataset.observed(member.member_outcomes(dataset.x, self.n_jobs)[0])
 
         return boost(fit, dataset.y, dataset.treated, self.n_members, np.random.default_rng(problem.seed))
-
-
-def _observed(outcomes: np.ndarray, dataset: Dataset) -> np.ndarray:
-    return np.where(dataset.treated, outcomes[:, 1], outcomes[:, 0])

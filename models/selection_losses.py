@@ -36,7 +36,7 @@ def cross_fit_nuisances(dataset: Dataset, seed: int = 0) -> np.ndarray:
                     rows = rows[sample_rows(len(rows), _MAX_TRAINING_ROWS)]
                     candidates[:, held_out, arm] = _predictions(x[rows], target[rows], x[held_out], seed)
     blends = [*candidates, candidates.mean(axis=0)]
-    outcomes = min(blends, key=lambda blend: np.mean((target - _observed(dataset, blend)) ** 2))
+    outcomes = min(blends, key=lambda blend: np.mean((target - dataset.observed(blend)) ** 2))
     return np.column_stack([centre + spread * outcomes, estimate_propensity(dataset).scores])
 
 
@@ -52,7 +52,7 @@ def selection_losses(dataset: Dataset, nuisances: np.ndarray, oob_outcomes: np.n
     r_errors = dataset.y - expected - (dataset.treated - propensity) * effect
     bounded = propensity.clip(_PROPENSITY_FLOOR, 1 - _PROPENSITY_FLOOR)
     weight = np.where(dataset.treated, 1 / bounded, -1 / (1 - bounded))
-    dr_errors = treated - control + weight * (dataset.y - _observed(dataset, nuisances)) - effect
+    dr_errors = treated - control + weight * (dataset.y - dataset.observed(nuisances)) - effect
     r_loss = float(np.nanmean(r_errors**2))
     varying = (dataset.treated - propensity) * (effect - np.nanmean(effect))
     gain_error = 2 * float(np.sqrt(r_loss * np.nanmean(varying**2) / len(effect)))
@@ -71,7 +71,3 @@ def _predictions(x: np.ndarray, y: np.ndarray, held_out: np.ndarray, seed: int) 
         learning_rate=0.15, max_iter=60, max_leaf_nodes=8, min_samples_leaf=10, max_bins=63, random_state=seed
     )
     return [linear, boosted.fit(x, y).predict(held_out)]
-
-
-def _observed(dataset: Dataset, outcomes: np.ndarray) -> np.ndarray:
-    return np.where(dataset.treated, outcomes[:, 1], outcomes[:, 0])

@@ -80,11 +80,7 @@ class TrainingObjective:
         data = self._dataset
         if self._spec.estimator == "single":  # it saw every row, so this is no basis for choosing
             outcomes = model.ensemble_.predict(data.x, self._n_jobs).outcomes
-            score = (
-                1
-                - np.mean((data.y - np.where(data.treated, outcomes[:, 1], outcomes[:, 0])) ** 2)
-                / data.y.var()
-            )
+            score = 1 - np.mean((data.y - data.observed(outcomes)) ** 2) / data.y.var()
         else:
             score = model.oob_score_
         if not math.isfinite(score):
