@@ -20,6 +20,7 @@ from starnet.data.simulators import CONFOUNDED, simulate_split
 from starnet.data.sources import SOURCES
 from starnet.data.split import Split
 from starnet.models.metrics import ate_error, pehe
+from starnet.studies.paper.plan import markdown_table
 
 from .peers import PEERS
 
@@ -140,8 +141,7 @@ def main() -> None:
     mode.add_argument("--table-only", action="store_true", help="print what is kept and measure nothing")
     args = parser.parse_args()
 
-    header = ["data", "method", "runs", *COLUMNS]
-    rows = [header, ["---"] * len(header)]
+    rows = []
     for suite in args.suites:
         if not args.table_only:
             whole = next(iter(SUITES[suite].values()))
@@ -149,7 +149,7 @@ def main() -> None:
             run(args.out, args.methods, chosen, args.fresh)
         for label, group in SUITES[suite].items():
             rows += table_rows(args.out, args.methods, label, group)
-    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    print(markdown_table(["data", "method", "runs", *COLUMNS], rows))
 
 
 if __name__ == "__main__":

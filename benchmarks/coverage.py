@@ -21,10 +21,20 @@ from starnet.data.prepare import prepare
 from starnet.data.simulators import CONFOUNDED, FAMILIES
 from starnet.models.average_effect import gather_evidence, supported_effect
 from starnet.models.heterogeneity import assess_heterogeneity
+from starnet.studies.paper.plan import markdown_table
 
 SMALL_BAG = {"layers": 1, "width": 8, "l2": 3e-3, "n_members": 20, "steps": 300}
 COLUMNS = 6
 CLUSTER_SIZE = 5
+SUMMARY = {
+    "ate": ("as ATE", ".0%"),
+    "covered": ("coverage", ".1%"),
+    "att_covered": ("of ATT", ".1%"),
+    "error": ("bias", ".3f"),
+    "raw_error": ("unadjusted bias", ".3f"),
+    "width": ("width", ".3f"),
+    "varies": ("said to vary", ".1%"),
+}
 
 
 class Sample(NamedTuple):
@@ -128,17 +138,13 @@ def score(case: str, dataset: Dataset, outcomes: np.ndarray, test_variation: boo
     }
 
 
-def print_table(runs: pd.DataFrame) -> None:
-    print("| case | runs | as ATE | coverage | of ATT | bias | unadjusted bias | width | said to vary |")
-    print("|---" * 9 + "|")
+def summary(runs: pd.DataFrame) -> str:
+    rows = []
     for case, group in runs.groupby("case", sort=False):
-        mean = group.drop(columns=["case", "setup"]).astype(float).mean()
-        varies = "" if np.isnan(mean["varies"]) else f"{mean['varies']:.1%}"
-        print(
-            f"| {case} | {len(group)} | {mean['ate']:.0%} | {mean['covered']:.1%} | "
-            f"{mean['att_covered']:.1%} | "
-            f"{mean['error']:.3f} | {mean['raw_error']:.3f} | {mean['width']:.3f} | {varies} |"
-        )
+        mean = group[list(SUMMARY)].astype(float).mean()
+        cells = ["" if np.isnan(mean[key]) else format(mean[key], form) for key, (_, form) in SUMMARY.items()]
+        rows.append([case, str(len(group)), *cells])
+    return markdown_table(["case", "runs", *(label for label, _ in SUMMARY.values())], rows)
 
 
 def setting(text: str) -> tuple[str, Any]:
@@ -171,7 +177,7 @@ def main() -> None:
             done[case, seed] = {"setup": setup, "case": case, "seed": seed, **result}
             print(json.dumps(done[case, seed]), file=log)
     print(f"{setup}\n")
-    print_table(pd.DataFrame([done[key] for key in wanted]))
+    print(summary(pd.DataFrame([done[key] for key in wanted])))
 
 
 if __name__ == "__main__":

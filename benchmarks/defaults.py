@@ -9,7 +9,6 @@ pruning: PEHE with and without it.
 import argparse
 import time
 import warnings
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -19,38 +18,15 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from starnet.data.downloads import data_folder
 from starnet.data.errors import DataWarning
 from starnet.data.simulators import simulate_split
 from starnet.data.sources import SOURCES
 from starnet.data.split import Split
 from starnet.models.metrics import pehe
 from starnet.search import STARNetSearch
-from starnet.studies.paper.plan import markdown_table
 
-Rows = Iterator[list[str]]  # the first is the header
-
-NHEFS_COVARIATES = [
-    "sex",
-    "race",
-    "age",
-    "education",
-    "smokeintensity",
-    "smokeyrs",
-    "exercise",
-    "active",
-    "wt71",
-]
-
-
-def real_tables() -> Iterator[tuple[str, pd.DataFrame, pd.Series, pd.Series]]:
-    folder = data_folder() / "tables"
-    nhefs = pd.read_csv(folder / "NHEFS.csv").dropna(subset="wt82_71")
-    yield "NHEFS", nhefs[NHEFS_COVARIATES], nhefs.wt82_71, nhefs.qsmk
-    nsw = pd.read_stata(folder / "nsw_mixtape.dta")
-    yield "NSW", nsw.drop(columns=["data_id", "treat", "re78"]), nsw.re78, nsw.treat
-    mail = pd.read_csv(folder / "hillstrom.csv").query("segment != 'Womens E-Mail'")
-    yield "Hillstrom", mail.loc[:, "recency":"channel"], mail.visit, mail.segment == "Mens E-Mail"
+from .real_tables import REAL_TABLES
+from .tables import Rows, print_tables
 
 
 def rival_predictions(features: np.ndarray, y: np.ndarray, test: np.ndarray) -> list[np.ndarray]:
@@ -60,9 +36,10 @@ def rival_predictions(features: np.ndarray, y: np.ndarray, test: np.ndarray) -> 
     return [model.fit(features[~test], y[~test]).predict(features[test]) for model in (linear, boosting)]
 
 
-def tables() -> Rows:
+def tables(_: argparse.Namespace) -> Rows:
     yield ["table", "STARNet Search", "linear", "boosting", "lead ± paired standard error", "seconds"]
-    for name, X, outcome, treatment in real_tables():
+    for name, table in REAL_TABLES.items():
+        X, outcome, treatment = table.read()
         y, t = outcome.to_numpy(float), treatment.to_numpy(int)
         test = np.random.default_rng(0).random(len(y)) < 0.25
         started = time.perf_counter()
@@ -80,7 +57,7 @@ def fitted(split: Split, **options: object) -> STARNetSearch:
     return STARNetSearch(**options).fit(split.x, split.y, treatment=split.treated.astype(int))
 
 
-def flat() -> Rows:
+def flat(_: argparse.Namespace) -> Rows:
     yield ["family", "spread over the outcome's, by seed", "95% coverage", "interval width"]
     for family in ("null", "constant", "weak"):
         results = []
@@ -103,7 +80,7 @@ def score(split: Split, **options: object) -> float:
     return pehe(fitted(split, **options).effect(split.test_x), split.truth["effect"])
 
 
-def invariance() -> Rows:
+def invariance(_: argparse.Namespace) -> Rows:
     yield ["IHDP", "as is", "other units", "an outlier", "seed 1", "seed 2"]
     for realisation in (21, 22, 23):
         split = SOURCES["ihdp"].read(realisation)
@@ -119,7 +96,7 @@ def invariance() -> Rows:
         yield [str(realisation), *(f"{value:.3f}" for value in scores)]
 
 
-def pruning() -> Rows:
+def pruning(_: argparse.Namespace) -> Rows:
     yield ["data", "pruned", "unpruned, on the same budget", "cost ± paired standard error"]
     splits = map(SOURCES["ihdp"].read, range(21, 31))
     scores = [(score(split), score(split, pruning=False)) for split in splits]
@@ -132,13 +109,9 @@ def pruning() -> Rows:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (tables, flat, invariance, pruning)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     warnings.simplefilter("ignore", DataWarning)
-    for name in parser.parse_args().only:
-        header, *rows = parts[name]()
-        print(f"{name}\n\n{markdown_table(header, rows)}\n", flush=True)
+    print_tables(parser, tables, flat, invariance, pruning)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from starnet.models.kernel.simd import LANES
 from starnet.models.kernel.workspace import Workspace
 from starnet.models.problem import Problem
 from starnet.models.settings import Settings
+from starnet.studies.paper.plan import markdown_table
 
 CASES = {
     "1 x 1": {"width": 1},
@@ -115,15 +116,15 @@ def main() -> None:
     torch.set_flush_denormal(True)
     print(f"Microseconds per member per step; the kernel uses {LANES} lanes.\n")
     header = ["case", *peers, "kernel", *(["best peer / kernel"] if peers else [])]
-    print("| " + " | ".join(header) + " |\n" + "| --- " * len(header) + "|")
-    ratios = []
+    rows, ratios = [], []
     for name, case in CASES.items():
         problem = make_problem(**case)
         times = [*(peer_microseconds(problem) if peers else []), kernel_microseconds(problem)]
         if peers:
             ratios.append(min(times[:-1]) / times[-1])
         cells = [f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in times + ratios[-1:]]
-        print(f"| {name} | " + " | ".join(cells) + " |", flush=True)
+        rows.append([name, *cells])
+    print(markdown_table(header, rows))
     if peers:
         print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.1f}")
     (rate, step), peak = grid_gflops(), sgemm_gflops()

@@ -1,7 +1,12 @@
-"""Other estimators of individual effects. Each trains on one thread and returns the test rows' effects."""
+"""Other estimators of individual effects. Each returns the test rows' effects; `PEERS` use one thread."""
 
 import numpy as np
-from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.ensemble import (
+    GradientBoostingRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+)
 
 from starnet.data.dataset import Dataset
 
@@ -32,6 +37,20 @@ def causal_forest(dataset: Dataset) -> np.ndarray:
         n_estimators=500,
         cv=3,
         n_jobs=1,
+        random_state=SEED,
+    )
+    return _econml_effects(forest, dataset)
+
+
+def large_causal_forest(dataset: Dataset) -> np.ndarray:
+    """Set up to reach many rows: every core, binned nuisance models, 100 trees and large leaves."""
+    from econml.dml import CausalForestDML
+
+    forest = CausalForestDML(
+        model_y=HistGradientBoostingRegressor(random_state=SEED),
+        model_t=HistGradientBoostingClassifier(random_state=SEED),
+        discrete_treatment=True,
+        min_samples_leaf=20,
         random_state=SEED,
     )
     return _econml_effects(forest, dataset)

@@ -1,6 +1,6 @@
-"""What the service costs: coordination per trial, scaling over workers, and the commands that read a study.
+"""What the service costs: coordination per trial, and scaling over workers.
 
-python -m benchmarks.service [--quick] [--only coordination reading scaling crowd]
+python -m benchmarks.service [--quick] [--only coordination scaling crowd]
 """
 
 import argparse
@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -20,15 +19,16 @@ import numpy as np
 from starnet.data.sources import load_source
 from starnet.search import Database, Spec, StoredStudy, create_study, load_preset
 from starnet.search.worker import Worker
+from starnet.studies.paper.plan import markdown_table
 
 from .dummy_worker import DummyObjective, read_log
 from .postgres_server import postgres_server
+from .processes import STARNET, measure
 
 Row = tuple[str, str, str]  # what, measured, target
 NewUrl = Callable[[], str]
 
 WIDE_SPACE = {**load_preset("paper").space, "width": list(range(1, 65))}  # 2,304 configurations
-STARNET = [sys.executable, "-m", "starnet.cli"]
 
 
 def new_study(url: str, trials: int, sampler: str = "grid") -> StoredStudy:
@@ -56,36 +56,13 @@ def coordination(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
             yield f"{what}, last 100 of {trials:,}", f"{gaps[-100:].mean():.0f} ms", "100 ms"
 
 
-def reading(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
-    trials = 300 if quick else 2000
-    yield "`starnet --help`", f"{seconds_to_run('--help'):.2f} s", "0.5 s"
-    for name, new_url in databases.items():
-        url = new_url()
-        trial_gaps(new_study(url, trials))
-        for command in ("status", "trials"):
-            yield (
-                f"`starnet {command}`, {trials:,} trials, {name}",
-                f"{seconds_to_run(command, url):.1f} s",
-                "3 s",
-            )
-
-
-def seconds_to_run(command: str, url: str = "") -> float:
-    started = time.perf_counter()
-    subprocess.run(
-        [*STARNET, command], env=os.environ | {"STARNET_STORAGE": url}, check=True, capture_output=True
-    )
-    return time.perf_counter() - started
-
-
 def scaling(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
     """Real trials, timed from the first one's start to the last one's end, so without the imports."""
     spec = load_preset("paper-fast").overridden(members=4 if quick else 32, steps=100 if quick else 500)
 
     def seconds(url: str, workers: int) -> float:
         study = create_study(Database(url, create=True), load_source("demo"), spec)
-        command = [*STARNET, "worker", "--workers", str(workers), "--jobs", str(workers)]
-        subprocess.run(command, env=os.environ | {"STARNET_STORAGE": url}, check=True, capture_output=True)
+        measure([*STARNET, "worker", "--workers", str(workers), "--jobs", str(workers)], storage=url)
         trials = study.study.trials
         return (
             max(t.datetime_complete for t in trials) - min(t.datetime_start for t in trials)
@@ -123,7 +100,7 @@ def crowd(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (coordination, reading, scaling, crowd)}
+    parts = {part.__name__: part for part in (coordination, scaling, crowd)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="smaller sizes, to check that it runs")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -134,10 +111,8 @@ def main() -> None:
             "SQLite": lambda: f"sqlite:///{folder}/{next(numbers)}.db",
             "PostgreSQL": server.new_database,
         }
-        print("| | measured | target |\n|---|---|---|")
-        for name in args.only:
-            for row in parts[name](databases, args.quick):
-                print(f"| {' | '.join(row)} |", flush=True)
+        rows = [row for name in args.only for row in parts[name](databases, args.quick)]
+    print(markdown_table(["", "measured", "target"], rows))
 
 
 if __name__ == "__main__":

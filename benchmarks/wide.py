@@ -2,7 +2,6 @@
 
 import argparse
 import resource
-import sys
 import time
 
 import numpy as np
@@ -11,6 +10,8 @@ from starnet.data.sources import SOURCES
 from starnet.models import BaggedSTARNet
 from starnet.models.metrics import pehe
 from starnet.studies.paper.plan import markdown_table
+
+from .processes import peak_gigabytes
 
 
 def main() -> None:
@@ -27,15 +28,9 @@ def main() -> None:
     seconds = time.perf_counter() - started
     truth = split.truth["effect"]
     errors = pehe(bag.effect(split.test_x), truth), pehe(np.full_like(truth, truth.mean()), truth)
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    peak = peak_gigabytes(resource.getrusage(resource.RUSAGE_SELF))
     header = ["seconds", "peak GB", "test PEHE", "PEHE of the best constant effect"]
-    print(
-        markdown_table(
-            header, [[f"{seconds:.0f}", *(f"{value:.2f}" for value in (peak_bytes / 1e9, *errors))]]
-        )
-    )
+    print(markdown_table(header, [[f"{seconds:.0f}", *(f"{value:.2f}" for value in (peak, *errors))]]))
 
 
 if __name__ == "__main__":
