@@ -58,12 +58,16 @@ class Batches:
     weights: np.ndarray  # float32, one for each place in the batch, summing to 1
 
 
-def arm_weights(counts: np.ndarray, arms: list[np.ndarray], keep_share: bool) -> np.ndarray:
-    """The weight in the loss of one count in each arm, such that the whole bag weighs 1."""
-    totals = np.array([counts[arm].sum() for arm in arms], float)
-    sampled = [np.count_nonzero(counts[arm]) > BATCH_ROWS_PER_ARM for arm in arms]
+def arm_weights(
+    counts: np.ndarray, arms: list[np.ndarray], keep_share: bool, among: list[np.ndarray]
+) -> np.ndarray:
+    """The weight in the loss of one count in each arm, such that the bag's rows `among` the arms' weigh 1."""
+    in_arms = [counts[arm] for arm in arms]
+    totals = np.array([in_arm.sum() for in_arm in in_arms], float)
+    sampled = [np.count_nonzero(in_arm) > BATCH_ROWS_PER_ARM for in_arm in in_arms]
     mass = totals if keep_share else np.where(sampled, BATCH_ROWS_PER_ARM, totals)
-    return mass / mass.sum() / np.maximum(totals, 1)  # a boosted member may draw no row of an arm
+    # A boosted member may draw no row of an arm.
+    return mass / mass.sum() / [max(counts[rows].sum(), 1) for rows in among]
 
 
 def plan_batches(
@@ -71,7 +75,7 @@ def plan_batches(
 ) -> Batches:
     orders: list[np.ndarray] = []
     windows, weights = [], []
-    for arm, count_weight in zip(arms, arm_weights(counts, arms, keep_share), strict=True):
+    for arm, count_weight in zip(arms, arm_weights(counts, arms, keep_share, arms), strict=True):
         in_arm = counts[arm]
         if np.count_nonzero(in_arm) <= BATCH_ROWS_PER_ARM:
             rows = arm[in_arm > 0]

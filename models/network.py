@@ -51,7 +51,7 @@ class Network(nn.Module):
         self.settings, self.binary, self.flat, self.fuse = settings, binary, flat, fuse
         self.layout = Layout(settings, features)
         self.blocks = nn.ParameterDict(self.layout.views(flat).items())
-        self.moments: list[Moments] = []  # of each hidden layer on the whole bag, set after training
+        self.moments: list[Moments] = []  # of each hidden layer on the bag, set after training
 
     def forward(self, x: Tensor) -> Tensor:
         """Both potential outcomes, (members, 2, rows), on the training scale."""

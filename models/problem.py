@@ -6,10 +6,13 @@ import numpy as np
 
 from ..data.dataset import Dataset
 from .batches import Batches, Stream, arm_weights, member_rng, plan_batches
+from .folds import sample_rows
 from .layout import PAD, Layout, padded
 from .recipe import RECIPES, Penalties
 from .scaling import fit_scaler
 from .settings import Settings
+
+MOMENT_ROWS_PER_ARM = 65_536  # enough to place a unit's mean within 0.004 of its spread
 
 
 def aligned_zeros(rows: int, columns: int) -> np.ndarray:
@@ -32,6 +35,8 @@ class Problem:
         self.penalties = Penalties(*(strength / math.sqrt(rows) for strength in strengths))
         self.treated = dataset.treated
         self._arms = [np.flatnonzero(~dataset.treated), np.flatnonzero(dataset.treated)]
+        self._samples = [arm[sample_rows(len(arm), MOMENT_ROWS_PER_ARM)] for arm in self._arms]
+        self.moment_rows = np.sort(np.concatenate(self._samples))
 
         # One row holds all that a batch needs of it: features, outcome, treatment.
         self.table = aligned_zeros(rows, padded(features + 2))
@@ -54,5 +59,6 @@ class Problem:
         rng = member_rng(self.seed, member, Stream.BATCHES)
         return plan_batches(counts, self._arms, self.recipe.arms_keep_share, rng)
 
-    def arm_weights(self, counts: np.ndarray) -> np.ndarray:
-        return arm_weights(counts, self._arms, self.recipe.arms_keep_share)
+    def moment_weights(self, counts: np.ndarray) -> np.ndarray:
+        """The weight of one count in each arm, among `moment_rows`."""
+        return arm_weights(counts, self._arms, self.recipe.arms_keep_share, self._samples)

@@ -66,10 +66,11 @@ class Run:
 
 
 def _measure_moments(network: Network, problem: Problem, counts: np.ndarray, crew: Crew) -> None:
-    """Normalisation statistics on each member's whole bag, with the arms weighted as in training."""
-    arm_weights = np.array(crew.map(problem.arm_weights, counts), np.float32)
+    """Normalisation statistics on each member's bag, with the arms weighted as in training."""
+    arm_weights = np.array(crew.map(problem.moment_weights, counts), np.float32)
 
-    def sums(rows: slice) -> np.ndarray:
+    def sums(block: slice) -> np.ndarray:
+        rows = problem.moment_rows[block]
         values = network.activations(torch.from_numpy(problem.x[rows]).T, len(network.moments))
         in_arm = np.where(problem.treated[rows], arm_weights[:, 1:], arm_weights[:, :1])
         weights = torch.from_numpy(counts[:, rows] * in_arm).float()[:, None]
@@ -77,6 +78,7 @@ def _measure_moments(network: Network, problem: Problem, counts: np.ndarray, cre
         return np.stack([weighted.sum(dim=2), weighted.mul_(values).sum(dim=2)])
 
     for _ in range(problem.layout.depth):
-        mean, square = sum(map_row_blocks(sums, len(problem.x), network, crew), np.zeros(1))[..., None]
+        blocks = map_row_blocks(sums, len(problem.moment_rows), network, crew)
+        mean, square = sum(blocks, np.zeros(1))[..., None]
         variance = np.maximum(square - mean**2, 0)
         network.moments.append((torch.from_numpy(mean).float(), torch.from_numpy(variance).float()))

@@ -133,6 +133,21 @@ def test_prediction_normalises_with_the_whole_bags_statistics():
     )
 
 
+@pytest.mark.parametrize("recipe", ["short", "paper"])
+def test_a_sample_of_a_large_arm_gives_nearly_the_whole_bags_statistics(monkeypatch, recipe):
+    rng = np.random.default_rng(0)
+    treated = np.arange(20_000) < 1000
+    dataset = prepare(rng.standard_normal((20_000, 2)) + 3 * treated[:, None], rng.random(20_000), treated)
+
+    def outcomes():
+        bag = BaggedSTARNet(n_members=2, steps=1, recipe=recipe).fit_dataset(dataset)
+        return bag.potential_outcomes(dataset.x[::100])
+
+    whole = outcomes()
+    monkeypatch.setattr("starnet.models.problem.MOMENT_ROWS_PER_ARM", 4000)
+    assert 0 < np.abs(outcomes() - whole).max() < 0.1 * whole.std()
+
+
 @quick
 @given(st.integers(0, 1000), st.sampled_from([0, 1]), st.sampled_from([-1e6, 50.0, 1e30]))
 def test_one_wild_member_cannot_move_the_average(seed, arm, wild):
