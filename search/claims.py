@@ -20,7 +20,7 @@ from .errors import ClaimLost
 from .heartbeat import Heartbeat
 from .ledger import Entry, State
 from .proposals import Proposer
-from .selection import ranked
+from .selection import contenders, ranked
 from .space import Params, configuration_key
 from .stored import StoredStudy, model_blob, outcomes_blob
 
@@ -183,14 +183,15 @@ class Claims:
     def _keep_if_best(
         self, connection: Connection, others: list[Entry], entry: Entry, result: Result
     ) -> None:
-        keep = self._study.spec.keep_models
-        order = [other.number for other in ranked([*others, entry])]
-        if entry.number in order[:keep]:
+        keep, entries = self._study.spec.keep_models, [*others, entry]
+        order = ranked(entries)
+        kept = {other.number for other in (*order[:keep], *contenders(entries))} if keep else set()
+        if entry.number in kept:
             for name, content in [(model_blob, result.model), (outcomes_blob, result.outcomes)]:
                 if content is not None:
                     write_blob(connection, self._study.id, name(entry.number), content)
-            # A few beyond the next, since workers that finish together do not see each other's models.
-            displaced = order[keep : keep + 64]
+            # Not only the next, since workers that finish together do not see each other's models.
+            displaced = [other.number for other in order[: keep + 64] if other.number not in kept]
             delete_blobs(
                 connection, self._study.id, [f(n) for n in displaced for f in (model_blob, outcomes_blob)]
             )

@@ -1,17 +1,43 @@
 """Which trial is best. Test metrics are not among the things that it can see."""
 
+import math
 from collections.abc import Iterable
 
 from .ledger import Entry, State
 
+TIE_MARGIN = 0.02  # of the variance that the highest score leaves unexplained
+
 
 def ranked(entries: Iterable[Entry]) -> list[Entry]:
-    """The completed trials, best first, and the cheaper of two that are equal."""
+    """The completed trials, best first, and the cheaper of two that are equal.
+
+    Out-of-bag error is mostly the baseline's, so among the highest scores it says little about which trial
+    has the truest effects. Where trials have an effect loss, that decides among those that tie.
+    """
+    tied, others = _split(entries)
+    return [*sorted(tied, key=_effect_loss), *others]
+
+
+def contenders(entries: Iterable[Entry]) -> list[Entry]:
+    """The trials that are the best, or could become so when a higher score ends the tie for others."""
+    front: list[Entry] = []
+    for entry in _split(entries)[0]:
+        if not front or _effect_loss(entry) < _effect_loss(front[-1]):
+            front.append(entry)
+    return front
+
+
+def _split(entries: Iterable[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """The trials that tie with the highest score, and the other completed ones, each by falling score."""
     completed = (entry for entry in entries if entry.state == State.COMPLETE)
-    return sorted(completed, key=lambda entry: (_loss(entry), entry.work, entry.configuration))
+    by_score = sorted(completed, key=lambda entry: (_unexplained(entry), entry.work, entry.configuration))
+    ties = sum(_unexplained(entry) <= _unexplained(by_score[0]) * (1 + TIE_MARGIN) for entry in by_score)
+    return by_score[:ties], by_score[ties:]
 
 
-def _loss(entry: Entry) -> float:
-    # Out-of-bag error is mostly the baseline's, so among good trials its noise hides which has the truest
-    # effects. The effect loss differs far less between trials, so it only settles near-ties.
-    return (1 - (entry.score or 0.0)) * (1 if entry.effect_loss is None else entry.effect_loss)
+def _unexplained(entry: Entry) -> float:
+    return 1 - (entry.score or 0.0)
+
+
+def _effect_loss(entry: Entry) -> float:
+    return math.inf if entry.effect_loss is None else entry.effect_loss

@@ -66,7 +66,7 @@ class StoredStudy:
     @cached_property
     def study(self) -> optuna.Study:
         """The plain Optuna study."""
-        pruner = MarginPruner(self.spec.pruning)
+        pruner = MarginPruner(self.spec.pruning, self.about["rows"])
         return optuna.load_study(study_name=self.name, storage=self.database.optuna, pruner=pruner)
 
     @property

@@ -7,6 +7,7 @@ import optuna
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from optuna.trial import TrialState, create_trial
 
 from benchmarks.dummy_worker import DummyObjective, dummy_score
 from starnet.data.errors import StarnetError
@@ -15,8 +16,10 @@ from starnet.search.budget import Budget
 from starnet.search.claims import MAX_MISHAPS, Result
 from starnet.search.ledger import Entry, State
 from starnet.search.proposals import FAILURES_IN_A_ROW, Proposer
+from starnet.search.pruning import MarginPruner
 from starnet.search.space import configuration_key
 from starnet.search.status import read_status
+from starnet.search.stored import model_blob
 from starnet.search.worker import CRASHED_TRIALS_IN_A_ROW, Worker
 
 WIDTHS = {"width": [1, 2, 4, 8, 16]}  # a dummy trial's work is its width
@@ -112,6 +115,28 @@ def test_pruning_margins_are_shares_of_the_unexplained_variance(url, new_study):
     unpruned = new_study(url, study.spec, "unpruned", pruning=False)
     serve(unpruned, race)
     assert states(unpruned) == ["COMPLETE"] * 4
+
+
+@pytest.mark.parametrize(("rows", "pruned"), [(100, False), (5000, False), (500_000, True)])
+def test_pruning_margins_narrow_on_large_tables(rows, pruned):
+    study = optuna.create_study(direction="maximize")
+    study.add_trial(create_trial(value=0.8))
+    trailing = create_trial(state=TrialState.RUNNING, intermediate_values={8: 0.79})
+    assert MarginPruner({"8": 0.1}, rows).prune(study, trailing) == pruned
+
+
+def test_a_trial_that_becomes_the_best_later_still_has_its_model(sqlite_url, new_study):
+    # The last trial's score ends the tie for the first, which leaves the second as the best.
+    figures = {1: (0.492, 1.0), 2: (0.5, 1.1), 4: (0.499, 1.3), 8: (0.505, 1.2)}
+
+    def trial(params, *_):
+        score, loss = figures[params["width"]]
+        return Result(State.COMPLETE, score, work=1, seconds=0, model=b"model", effect_loss=loss)
+
+    study = new_study(sqlite_url, in_order(*figures, keep_models=1))
+    serve(study, trial)
+    assert study.best().number == 1
+    assert [study.blob(model_blob(number)) is not None for number in range(4)] == [False, True, False, True]
 
 
 @pytest.mark.parametrize(

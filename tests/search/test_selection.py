@@ -1,17 +1,22 @@
 import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from starnet.data.simulators import simulate
 from starnet.models.selection_losses import cross_fit_nuisances, selection_losses
 from starnet.search.ledger import Entry, State
-from starnet.search.selection import ranked
+from starnet.search.selection import contenders, ranked
 
 
-def order(*trials):
-    entries = [
+def completed(trials):
+    return [
         Entry(number, str(number), State.COMPLETE, None, score=score, effect_loss=loss)
         for number, (score, loss) in enumerate(trials)
     ]
-    return [entry.number for entry in ranked(entries)]
+
+
+def order(*trials):
+    return [entry.number for entry in ranked(completed(trials))]
 
 
 def test_the_score_alone_decides_without_effect_losses():
@@ -19,7 +24,15 @@ def test_the_score_alone_decides_without_effect_losses():
 
 
 def test_the_effect_loss_settles_a_near_tie_but_not_a_clear_win():
-    assert order((0.8000, 1.000), (0.8004, 1.004), (0.7, 0.99)) == [0, 1, 2]
+    assert order((0.797, 1.000), (0.800, 1.001), (0.7, 0.4), (0.795, 0.5)) == [0, 1, 3, 2]
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.lists(st.tuples(st.floats(0.49, 0.52), st.sampled_from([None, 1.0, 1.1, 1.2, 1.3])), min_size=1))
+def test_the_best_trial_was_a_contender_ever_since_it_finished(trials):
+    entries = completed(trials)
+    best = ranked(entries)[0]
+    assert all(best in contenders(entries[:count]) for count in range(best.number + 1, len(entries) + 1))
 
 
 def test_caution_charges_only_for_variation_in_the_effect():
