@@ -15,8 +15,6 @@ from .layout import NORM_EPSILON, Layout
 from .recipe import DEEP_L1_SHARE, HEAD_KNEE, L1_KNEE, NORM_FLOOR, Penalties
 from .settings import Settings
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"tanh": torch.tanh, "elu": functional.elu}
-
 Moments = tuple[Tensor, Tensor]  # mean and variance, each (members, units, 1)
 
 
@@ -113,17 +111,23 @@ def _product(weight: Tensor, inputs: Tensor) -> Tensor:
     return (weight.flatten(0, 1) @ inputs).unflatten(0, weight.shape[:2])  # one product for all members
 
 
+def _tanh(values: Tensor) -> Tensor:
+    if values.requires_grad:
+        return values.tanh()
+    return (2 * values).sigmoid_().mul_(2).sub_(1)  # on some CPUs, five times as fast as PyTorch's own
+
+
 def _activate(
     activation: str, linear: tuple[Tensor, Tensor], skipped: tuple[Tensor, Tensor] | None
 ) -> Tensor:
-    activated = _ACTIVATIONS[activation](linear[0] + linear[1].mT)
+    activated = (_tanh if activation == "tanh" else functional.elu)(linear[0] + linear[1].mT)
     return activated if skipped is None else torch.cat([activated, skipped[0] + skipped[1].mT], dim=1)
 
 
 def _normalise(values: Tensor, moments: Moments, scale: Tensor, shift: Tensor) -> Tensor:
     mean, variance = moments
     gain = scale.mT * torch.rsqrt(variance + NORM_EPSILON)
-    return torch.addcmul(shift.mT - mean * gain, values, gain)
+    return values * gain + (shift.mT - mean * gain)
 
 
 def _normalise_on_batch(below: tuple[Any, ...], weights: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
