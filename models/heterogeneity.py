@@ -21,6 +21,7 @@ from .folds import assign_folds, sample_rows, standardised, threads_for
 
 MIN_UNITS_IN_ARM = 25
 _FOLDS = 5
+_UNMEASURABLE_WIDTH = 10  # of a calibration slope's interval
 _MAX_TRAINING_CELLS = 3_000_000
 _QUINTILES = ["lowest fifth", "second", "middle", "fourth", "highest fifth"]
 
@@ -47,6 +48,12 @@ class Heterogeneity:
     @property
     def model_ranks_well(self) -> bool:
         return self.of_model is not None and self.of_model.is_positive
+
+    @property
+    def model_is_flat(self) -> bool:
+        """Its predictions differ by far less than these rows could confirm."""
+        test = self.of_model
+        return test is None or (not test.is_positive and test.high - test.low > _UNMEASURABLE_WIDTH)
 
     @property
     def varies(self) -> bool:

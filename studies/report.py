@@ -121,7 +121,8 @@ def _charts(dataset: Dataset, findings: Findings, search: SearchRecord) -> dict[
         confirmed = variation.tests.model_ranks_well
         charts["quintiles"] = report_figures.quintile_figure(variation.quintiles, answer.effect, confirmed)
         charts["targeting"] = report_figures.targeting_figure(variation.targeting)
-        charts["drivers"] = report_figures.drivers_figure(variation.drivers, confirmed)
+        if not variation.tests.model_is_flat:
+            charts["drivers"] = report_figures.drivers_figure(variation.drivers, confirmed)
         if dataset.schema.binary:
             for name in ("quintiles", "targeting"):
                 charts[name].update_yaxes(tickformat="~%")

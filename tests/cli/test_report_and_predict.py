@@ -11,7 +11,7 @@ import pytest
 
 from starnet.cli.main import main
 from starnet.models import load_model
-from starnet.search import STARNetSearch
+from starnet.search import Spec, STARNetSearch
 from starnet.studies import write_report
 
 HOSTILE = "<script>window.hacked=1</script><a href='x'>dose</a>"
@@ -136,6 +136,17 @@ def test_the_report_says_what_the_data_cannot_support(tmp_path, rows, steepness,
     page = (tmp_path / "report.html").read_text().partition("<body>")[2]
     assert expected in page
     assert ("Average effect (ATE)" in page) == (steepness == 0)
+
+
+def test_a_constant_prediction_gets_no_chart_of_drivers(tmp_path):
+    rng = np.random.default_rng(0)
+    x, treated = rng.normal(size=(600, 2)), rng.random(600) < 0.5
+    flat = Spec({"head_penalty": [100.0]}, members=12, training={"steps": 500})
+    search = STARNetSearch(config=flat).fit(x, x[:, 0] + treated + rng.normal(size=600), treatment=treated)
+    write_report(search, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    assert "much the same effect for every row" in page
+    assert "drivers-chart" not in page
 
 
 def average_effect_of(name, arguments, folder, capsys):
