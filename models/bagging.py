@@ -13,6 +13,7 @@ from .batches import draw_bags
 from .combine import combine
 from .crew import Crew, Progress
 from .ensemble import Ensemble, join, map_row_blocks
+from .metrics import observed_r2
 from .problem import Problem
 from .settings import RACE_STAGES, Settings, loosened
 from .training import Run
@@ -92,24 +93,20 @@ class Bagging:
         return run.snapshot(crew)
 
     def _score(self, ensemble: Ensemble, counts: np.ndarray, crew: Crew) -> Bag:
-        x, y, arm = self.dataset.x, self.dataset.y, self.dataset.treated.astype(int)
+        dataset, x = self.dataset, self.dataset.x
 
         def out_of_bag(rows: slice) -> tuple[np.ndarray, ...]:
             return combine(ensemble.block_outcomes(x[rows]), counts[:, rows].T == 0)
 
         blocks = map_row_blocks(out_of_bag, len(x), ensemble.network, crew)
         means, variances, votes = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-        outcomes, rows, scored = ensemble.in_outcome_units(means), np.arange(len(y)), votes > 0
-        if not scored.any() or np.ptp(y[scored]) == 0:
-            raise InputError(
-                "Too few rows are out of bag to score the model. Use more members, rows or clusters."
-            )
-        spread = y[scored].var()
-        between = variances[rows, arm][votes > 1] * ensemble.scaler.outcome[1] ** 2
+        outcomes = ensemble.in_outcome_units(means)
+        score = observed_r2(dataset, outcomes)
+        between = dataset.observed(variances)[votes > 1] * ensemble.scaler.outcome[1] ** 2
         return Bag(
             ensemble,
             outcomes,
-            oob_score=float(1 - np.mean((y - outcomes[rows, arm])[scored] ** 2) / spread),
-            member_variance=float(between.sum() / max(len(between), 1) / spread),
-            mean_inverse_votes=float(np.mean(1 / votes[scored])),
+            score,
+            member_variance=float(between.sum() / max(len(between), 1) / dataset.y[votes > 0].var()),
+            mean_inverse_votes=float(np.mean(1 / votes[votes > 0])),
         )

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
-from sklearn.metrics import r2_score
 
 from ..data.dataset import Dataset
 from ..data.errors import InputError
@@ -13,6 +12,7 @@ from .combine import Prediction
 from .crew import Crew, Progress
 from .ensemble import Ensemble, join, map_row_blocks
 from .estimators import BaseSTARNet, OnProgress, store_parameters
+from .metrics import observed_r2
 from .problem import Problem
 from .training import Run
 
@@ -86,11 +86,7 @@ class BoostedSTARNet(BaseSTARNet):
             joined = join(members)
             ensemble = BoostedEnsemble(joined.network, joined.scaler, weights=np.array(weights))
             outcomes = ensemble.medians(dataset.x, crew, voting=~np.column_stack(drawn))
-        observed = dataset.observed(outcomes)
-        scored = ~np.isnan(observed)
-        if len(np.unique(dataset.y[scored])) < 2:
-            raise InputError("Too few rows were left undrawn to score the model. Use more members or rows.")
-        self.oob_score_ = float(r2_score(dataset.y[scored], observed[scored]))
+        self.oob_score_ = observed_r2(dataset, outcomes)
         self.oob_outcomes_ = dataset.in_input_order(outcomes)
         self.oob_effect_ = self.oob_outcomes_[:, 1] - self.oob_outcomes_[:, 0]
         return self._keep(dataset, ensemble)

@@ -1,10 +1,11 @@
-"""Scores of predicted potential outcomes against what a benchmark knows about its test rows."""
+"""Scores of predicted potential outcomes: against what was observed, and what a benchmark knows besides."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.dataset import Holdout
+from ..data.dataset import Dataset, Holdout
+from ..data.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,17 @@ METRICS = {
     "ate_error": Metric("ATE error"),
     "att_error": Metric("ATT error"),
 }
+
+
+def observed_r2(dataset: Dataset, outcomes: np.ndarray) -> float:
+    """R² of each row's prediction for its own arm. Rows predicted as NaN are left out."""
+    errors = dataset.y - dataset.observed(outcomes)
+    scored = ~np.isnan(errors)
+    if not scored.any() or np.ptp(dataset.y[scored]) == 0:
+        raise InputError(
+            "Too few rows are out of bag to score the model. Use more members, rows or clusters."
+        )
+    return float(1 - np.mean(errors[scored] ** 2) / dataset.y[scored].var())
 
 
 def holdout_metrics(outcomes: np.ndarray, holdout: Holdout) -> dict[str, float]:

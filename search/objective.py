@@ -12,8 +12,7 @@ from sqlalchemy import Connection
 
 from .. import models
 from ..data.dataset import Dataset
-from ..data.errors import StarnetError
-from ..models.metrics import holdout_metrics
+from ..models.metrics import holdout_metrics, observed_r2
 from ..models.model_file import model_to_bytes
 from ..models.selection_losses import cross_fit_nuisances, selection_losses
 from ..models.settings import training_work
@@ -77,15 +76,10 @@ class TrainingObjective:
         )
 
     def _score(self, model: Any) -> float:
-        data = self._dataset
-        if self._spec.estimator == "single":  # it saw every row, so this is no basis for choosing
-            outcomes = model.ensemble_.predict(data.x, self._n_jobs).outcomes
-            score = 1 - np.mean((data.y - data.observed(outcomes)) ** 2) / data.y.var()
-        else:
-            score = model.oob_score_
-        if not math.isfinite(score):
-            raise StarnetError("Too few rows were out of bag to score it. Use more members.")
-        return float(score)
+        if self._spec.estimator != "single":
+            return model.oob_score_
+        # It saw every row, so this is no basis for choosing.
+        return observed_r2(self._dataset, model.ensemble_.predict(self._dataset.x, self._n_jobs).outcomes)
 
     def _attributes(self, model: Any) -> dict[str, float]:
         data = self._dataset
