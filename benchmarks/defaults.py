@@ -58,19 +58,21 @@ def fitted(split: Split, **options: object) -> STARNetSearch:
 
 
 def flat(_: argparse.Namespace) -> Rows:
-    yield ["family", "spread over the outcome's, by seed", "95% coverage", "interval width"]
-    for family in ("null", "constant", "weak"):
+    yield ["family", "runs", "spread under 1%", "over 5%", "largest", "95% coverage", "interval width"]
+    for family, seeds in {"constant": range(1, 11), "null": range(11, 21), "weak": range(1, 6)}.items():
         results = []
-        for seed in (1, 2, 3):
+        for seed in seeds:
             split = simulate_split(family, rows=2000, columns=10, seed=seed)
             search, truth = fitted(split), split.truth["effect"]
             low, high = search.effect_interval(split.test_x)
             spread = search.effect(split.test_x).std() / split.y.std()
             results.append((spread, np.mean((low <= truth) & (truth <= high)), np.mean(high - low)))
         spreads, coverage, width = np.transpose(results)
+        counts = (len(seeds), np.sum(spreads < 0.01), np.sum(spreads > 0.05))
         yield [
             family,
-            ", ".join(f"{s:.1%}" for s in spreads),
+            *map(str, counts),
+            f"{spreads.max():.1%}",
             f"{coverage.mean():.1%}",
             f"{width.mean():.2f}",
         ]

@@ -69,10 +69,17 @@ def whole_number(name: str, value: object, low: int, high: int) -> int:
     return int(value)
 
 
+def check_members(n_members: int, rows: int) -> int:
+    members = whole_number("n_members", n_members, 1, MAX_MEMBERS)
+    if members * rows > MAX_BAG_DRAWS:
+        raise InputError(f"With {rows:,} rows, the limit is {MAX_BAG_DRAWS // rows:,} members. Use fewer.")
+    return members
+
+
 def check_bag_size(settings: Settings, dataset: Dataset, n_members: int) -> None:
     """Refuse a bag that is too large, before its memory is taken."""
-    members = whole_number("n_members", n_members, 1, MAX_MEMBERS)
     rows, features = dataset.x.shape
+    members = check_members(n_members, rows)
     weights = (
         members * settings.width * (features + (settings.layers - 1) * settings.width) * bool(settings.layers)
     )
@@ -81,8 +88,6 @@ def check_bag_size(settings: Settings, dataset: Dataset, n_members: int) -> None
             f"{members:,} such networks hold {weights:,} weights; the limit is {MAX_BAG_WEIGHTS:,}. "
             "Use fewer members, a smaller width or fewer columns."
         )
-    if members * rows > MAX_BAG_DRAWS:
-        raise InputError(f"With {rows:,} rows, the limit is {MAX_BAG_DRAWS // rows:,} members. Use fewer.")
 
 
 def loosened(settings: Settings) -> Settings | None:
@@ -96,8 +101,8 @@ def loosened(settings: Settings) -> Settings | None:
 
 
 def training_work(settings: Settings, dataset: Dataset, n_members: int) -> float:
-    """The cost of training a bag, in nominal core-seconds: a formula, so that budgets repeat."""
-    features = dataset.x.shape[1]
+    """The cost of training and scoring a bag, in nominal core-seconds: a formula, so that budgets repeat."""
+    rows, features = dataset.x.shape
     in_bag = 0.632 * np.bincount(dataset.treated, minlength=2)
     batch = float(np.minimum(in_bag, BATCH_ROWS_PER_ARM).sum())
     units = settings.layers * settings.width
@@ -105,5 +110,6 @@ def training_work(settings: Settings, dataset: Dataset, n_members: int) -> float
     products = 2 * features * readers + 3 * max(units - settings.width, 0) * settings.width
     # Other work, as the number of multiply-adds that would take as long.
     gathering = 16 * features if in_bag.max() > BATCH_ROWS_PER_ARM else 0
-    per_row = _SECONDS_PER_PRODUCT * (products + gathering + 40 * units + 150)
-    return _SECONDS_PER_TRIAL + n_members * settings.steps * batch * per_row
+    training = settings.steps * batch * (products + gathering + 40 * units + 150)
+    scoring = rows * (4 * products + 16_000)
+    return _SECONDS_PER_TRIAL + n_members * _SECONDS_PER_PRODUCT * (training + scoring)

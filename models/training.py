@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from .ensemble import Ensemble, map_row_blocks
 from .network import Network
 from .problem import Problem
 from .torch_trainer import train_in_torch
+
+_ROWS_PER_PART = 8192
 
 
 class DivergenceError(StarnetError):
@@ -69,16 +72,18 @@ def _measure_moments(network: Network, problem: Problem, counts: np.ndarray, cre
     """Normalisation statistics on each member's bag, with the arms weighted as in training."""
     arm_weights = np.array(crew.map(problem.moment_weights, counts), np.float32)
 
-    def sums(block: slice) -> np.ndarray:
-        rows = problem.moment_rows[block]
+    def sums(part: np.ndarray, block: slice) -> np.ndarray:
+        rows = part[block]
         values = network.activations(torch.from_numpy(problem.x[rows]).T, len(network.moments))
         in_arm = np.where(problem.treated[rows], arm_weights[:, 1:], arm_weights[:, :1])
         weights = torch.from_numpy(counts[:, rows] * in_arm).float()[:, None]
         weighted = values * weights
         return np.stack([weighted.sum(dim=2), weighted.mul_(values).sum(dim=2)])
 
+    # In parts, since every block's sums are held until they are added up.
+    parts = np.split(problem.moment_rows, range(_ROWS_PER_PART, len(problem.moment_rows), _ROWS_PER_PART))
     for _ in range(problem.layout.depth):
-        blocks = map_row_blocks(sums, len(problem.moment_rows), network, crew)
-        mean, square = sum(blocks, np.zeros(1))[..., None]
+        blocks = (map_row_blocks(partial(sums, part), len(part), network, crew) for part in parts)
+        mean, square = sum(chain.from_iterable(blocks), np.zeros(1))[..., None]
         variance = np.maximum(square - mean**2, 0)
         network.moments.append((torch.from_numpy(mean).float(), torch.from_numpy(variance).float()))

@@ -14,6 +14,7 @@ import optuna
 from sqlalchemy import Connection, delete, insert, select, update
 
 from ..data.errors import InputError
+from ..models.settings import check_members
 from . import tables
 from .blobs import write_blob
 from .database import Database
@@ -40,6 +41,7 @@ def create_study(database: Database, dataset: Dataset, spec: Spec, name: str | N
     """
     if name is not None and not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
         raise InputError(f"A study's name must be 1 to {MAX_NAME_LENGTH} printable characters.")
+    check_members(spec.members, len(dataset.y))  # or every trial would fail alike
     fingerprint = dataset.fingerprint()
     names = [name] if name else _default_names(dataset, spec, fingerprint)
 

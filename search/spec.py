@@ -17,6 +17,7 @@ from .space import MAX_GRID, SETTING_NAMES, Params, Space, configuration_key
 
 MAX_TRIALS = 1_000_000
 SAMPLERS = ("tpe", "grid", "portfolio")
+BUDGET_KEYS = ("trials", "work", "work_per_row", "work_per_cell", "max_work", "max_work_per_row")
 ESTIMATORS = ("bagged", "single", "boosted")
 
 
@@ -75,7 +76,8 @@ class Spec:
             return Budget(trials=self.budget.get("trials"))
         per_row = self.budget.get("work_per_row", 0) + self.budget.get("work_per_cell", 0) * features
         work = self.budget["work"] + per_row * rows
-        return Budget(work=min(work, self.budget.get("max_work", math.inf)))
+        limit = self.budget.get("max_work", math.inf) + self.budget.get("max_work_per_row", 0) * rows
+        return Budget(work=min(work, limit))
 
     def overridden(
         self,
@@ -147,7 +149,7 @@ class Spec:
             self.settings(params)
 
     def _check_limits(self) -> None:
-        check_names(self.budget, ("trials", "work", "work_per_row", "work_per_cell", "max_work"), "budget")
+        check_names(self.budget, BUDGET_KEYS, "budget")
         for name, value in self.budget.items():
             _check_amount(name, whole_number(name, value, 1, MAX_TRIALS) if name == "trials" else value)
         for members, margin in self.pruning.items():

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -35,6 +36,8 @@ def test_the_work_budget_grows_with_the_rows_until_trials_replace_it():
         {"width": [1, 2]}, budget={"work": 10, "work_per_row": 0.25, "work_per_cell": 0.125, "max_work": 100}
     )
     assert [spec.budget_for(rows, 2) for rows in (20, 2000)] == [Budget(work=20), Budget(work=100)]
+    rising = dataclasses.replace(spec, budget={**spec.budget, "max_work_per_row": 0.01})
+    assert rising.budget_for(2000, 2) == Budget(work=120)
     assert spec.overridden(trials=np.int64(7)).budget_for(20, 2) == Budget(trials=7)
 
 

@@ -13,34 +13,46 @@ import pytest
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is Linux's")
 
 CAPPED = """
-import re, resource
+import re, resource, sys
 import numpy as np, pandas as pd, pyarrow as pa
 from scipy import sparse
 from starnet.data import InputError, TableFile
 from starnet.data.prepare import prepare
+from starnet.models import BaggedSTARNet
+from starnet.search import STARNetSearch
 
 pa.set_memory_pool(pa.system_memory_pool())  # the default pool reserves address space that it never uses
 in_use = int(re.search(r"VmData:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
 resource.setrlimit(resource.RLIMIT_DATA, (in_use + 400_000_000,) * 2)
 
 def arrays(X):
-    prepare(X, np.arange(X.shape[0]) % 7, np.arange(X.shape[0]) % 2)
+    return prepare(X, np.arange(X.shape[0]) % 7, np.arange(X.shape[0]) % 2)
 
-for attempt in [
-    lambda: TableFile("long.csv.gz").read(),
-    lambda: TableFile("cells.csv.gz").read(),
-    lambda: TableFile("wide.csv").read(),
-    lambda: TableFile("long.parquet").read(),
-    lambda: TableFile("corner.xlsx").read(),
-    lambda: arrays(sparse.eye(100_000, 10_000, format="csr")),
-    lambda: arrays(pd.DataFrame({"word": [f"w{i % 5000}" for i in range(400_000)]})),
-    lambda: arrays(pd.DataFrame({"word": [f"w{i % 900}" for i in range(400_000)]})),
-]:
+def fit(model, rows=100):
+    model.fit_dataset(arrays(np.arange(rows)[:, None] % 5))
+
+for attempt in sys.argv[1:]:
     try:
-        attempt()
+        eval(attempt)
     except InputError as error:
         print(error)
 """
+ROWS, CELLS = "5,000,000 rows", "250,000,000 cells"
+REFUSALS = {
+    "TableFile('long.csv.gz').read()": ROWS,
+    "TableFile('cells.csv.gz').read()": CELLS,
+    "TableFile('wide.csv').read()": "limit is 20,000",
+    "TableFile('long.parquet').read()": ROWS,
+    "TableFile('corner.xlsx').read()": "limit for workbooks",
+    "arrays(sparse.eye(100_000, 10_000, format='csr'))": CELLS,
+    "arrays(pd.DataFrame({'word': [f'w{i % 5000}' for i in range(400_000)]}))": "1,000 categories",
+    "arrays(pd.DataFrame({'word': [f'w{i % 900}' for i in range(400_000)]}))": CELLS,
+    "fit(BaggedSTARNet(width=10**6))": "from 1 to 1,024",
+    "fit(BaggedSTARNet(n_members=10**7))": "from 1 to 2,000",
+    "fit(BaggedSTARNet(layers=3, width=1024, n_members=2000))": "limit is 250,000,000",
+    "fit(BaggedSTARNet(n_members=2000), rows=1_000_000)": "limit is 1,000 members",
+    "fit(STARNetSearch(n_members=2000), rows=1_000_000)": "limit is 1,000 members",
+}
 
 
 def repeated_rows(path, columns, megabytes):
@@ -59,9 +71,8 @@ def test_oversized_input_is_refused_under_a_memory_cap(tmp_path):
     book.active["A1"] = book.active["ZZ1000000"] = "corner"
     book.save(tmp_path / "corner.xlsx")
 
-    done = subprocess.run([sys.executable, "-c", CAPPED], cwd=tmp_path, capture_output=True, text=True)
+    command = [sys.executable, "-c", CAPPED, *REFUSALS]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    rows, cells = "5,000,000 rows", "250,000,000 cells"
-    limits = [rows, cells, "limit is 20,000", rows, "limit for workbooks", cells, "1,000 categories", cells]
-    for limit, message in zip(limits, done.stdout.splitlines(), strict=True):
+    for limit, message in zip(REFUSALS.values(), done.stdout.splitlines(), strict=True):
         assert limit in message
