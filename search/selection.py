@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from .ledger import Entry, State
 
 TIE_MARGIN = 0.02  # of the variance that the highest score leaves unexplained
+_SCORE_POWER = 1 / 32  # what the score still counts for among ties, against the effect loss
 
 
 def ranked(entries: Iterable[Entry]) -> list[Entry]:
@@ -15,14 +16,14 @@ def ranked(entries: Iterable[Entry]) -> list[Entry]:
     has the truest effects. Where trials have an effect loss, that decides among those that tie.
     """
     tied, others = _split(entries)
-    return [*sorted(tied, key=_effect_loss), *others]
+    return [*sorted(tied, key=_tie_loss), *others]
 
 
 def contenders(entries: Iterable[Entry]) -> list[Entry]:
     """The trials that are the best, or could become so when a higher score ends the tie for others."""
     front: list[Entry] = []
     for entry in _split(entries)[0]:
-        if not front or _effect_loss(entry) < _effect_loss(front[-1]):
+        if not front or _tie_loss(entry) < _tie_loss(front[-1]):
             front.append(entry)
     return front
 
@@ -39,5 +40,7 @@ def _unexplained(entry: Entry) -> float:
     return 1 - (entry.score or 0.0)
 
 
-def _effect_loss(entry: Entry) -> float:
-    return math.inf if entry.effect_loss is None else entry.effect_loss
+def _tie_loss(entry: Entry) -> float:
+    if entry.effect_loss is None:
+        return math.inf
+    return entry.effect_loss * _unexplained(entry) ** _SCORE_POWER

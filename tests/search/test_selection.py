@@ -27,6 +27,10 @@ def test_the_effect_loss_settles_a_near_tie_but_not_a_clear_win():
     assert order((0.797, 1.000), (0.800, 1.001), (0.7, 0.4), (0.795, 0.5)) == [0, 1, 3, 2]
 
 
+def test_the_score_decides_between_nearly_equal_effect_losses():
+    assert order((0.797, 1.0000), (0.800, 1.0001)) == [1, 0]
+
+
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.lists(st.tuples(st.floats(0.49, 0.52), st.sampled_from([None, 1.0, 1.1, 1.2, 1.3])), min_size=1))
 def test_the_best_trial_was_a_contender_ever_since_it_finished(trials):
