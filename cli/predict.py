@@ -15,7 +15,9 @@ def add_parser(subparsers: argparse._SubParsersAction) -> argparse.ArgumentParse
     )
     parser.add_argument("model", metavar="MODEL", help="a model file, from `starnet export` or `.save`")
     parser.add_argument("table", metavar="TABLE", help="a CSV, TSV, Excel, Parquet or Stata file")
-    parser.add_argument("--out", required=True, metavar="FILE", help="a .csv, .tsv or .parquet file to write")
+    parser.add_argument(
+        "--out", required=True, metavar="FILE", help="the .csv, .tsv, .xlsx or .parquet to write"
+    )
     parser.add_argument("--level", type=float, default=0.95, help="the intervals' level (default: 0.95)")
     parser.add_argument(
         "--keep",

@@ -1,6 +1,7 @@
 import gzip
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -170,3 +171,28 @@ def test_exported_text_cannot_become_a_formula(tmp_path):
     written = pd.read_csv(tmp_path / "out.csv")
     assert written["'=name"].tolist() == ["'=1+1", "'@SUM(A1)", "-5", "a,b"]
     assert written["effect"].tolist() == [-1.5, 0, 1, 2]
+
+
+def test_a_written_workbook_keeps_text_as_text_and_numbers_as_numbers(tmp_path):
+    columns = {
+        "=name": ["=1+1", "{=A1}", "mailto:Zoë"],
+        "code": ["007", "1.10", "12345678901234567890"],
+        "age": ["31", None, "-2.5"],
+        "effect": [0.25, np.nan, -1.0],
+        "day": pd.to_datetime(["2024-02-01", None, "2024-03-01"], utc=True),
+    }
+    write_table(pd.DataFrame(columns), tmp_path / "out.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    assert list(sheet.values) == [
+        tuple(columns),
+        ("=1+1", "007", 31, 0.25, pd.Timestamp("2024-02-01")),
+        ("{=A1}", "1.10", None, None, None),
+        ("mailto:Zoë", "12345678901234567890", -2.5, -1, pd.Timestamp("2024-03-01")),
+    ]
+    assert {(cell.data_type, cell.hyperlink) for cell in sheet["A"]} == {("s", None)}
+
+
+def test_more_rows_than_a_sheet_holds_are_refused(tmp_path):
+    with pytest.raises(InputError, match=r"Write \.csv"):
+        write_table(pd.DataFrame({"effect": np.zeros(2**20)}), tmp_path / "out.xlsx")
+    assert not list(tmp_path.iterdir())
