@@ -26,7 +26,6 @@ def run(args: argparse.Namespace) -> int:
 
     stored = open_study(args.storage, args.study)
     out = args.out or f"{stored.file_stem}-report.html"
-    findings = write_report(stored, out, args.by)
-    print(findings.answer.effect if findings.answer else findings.refusal)
+    print(write_report(stored, out, args.by))
     print(f"Wrote {out}")
     return 0

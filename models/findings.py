@@ -46,6 +46,9 @@ class Findings:
     answer: Answer | None
     refusal: str | None = None  # why there is no answer
 
+    def __repr__(self) -> str:
+        return str(self.answer.effect if self.answer else self.refusal)
+
 
 def analyse(dataset: Dataset, oob_outcomes: np.ndarray, by: tuple[str, ...] = ()) -> Findings:
     """`by` names covariates for which to give the effect in each group."""

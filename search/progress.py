@@ -47,6 +47,7 @@ class _Display:
             study.id: status.fraction() for study, status in zip(studies, read_status(studies), strict=True)
         }
         self._done_at_start = sum(self._fractions.values())
+        self._first_progress: tuple[float, float] | None = None  # the share done, and when
 
     def update(self, study: StoredStudy, trial_fraction: float) -> None:
         now = time.monotonic()
@@ -68,7 +69,11 @@ class _Display:
     def _time_left(self, done: float, elapsed: float) -> list[str]:
         if done <= self._done_at_start:
             return []
-        left = elapsed * (self._count - done) / (done - self._done_at_start)
+        # The pace is counted from here, so that loading and compiling are no part of it.
+        first_done, first_elapsed = self._first_progress = self._first_progress or (done, elapsed)
+        if done <= first_done:
+            return []
+        left = (elapsed - first_elapsed) * (self._count - done) / (done - first_done)
         if self._timeout is not None:
             left = min(left, max(self._timeout - elapsed, 0))
         return [f"{duration(left)} left"]

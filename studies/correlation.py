@@ -70,6 +70,10 @@ class CorrelationAnalysis:
     studies: list[StudyTrials]
     skipped: list[str]
 
+    def __repr__(self) -> str:
+        table = self.correlations.to_string(index=False, na_rep="-", float_format="{:.2f}".format)
+        return f"OOB R² against test {self.metric.label}\n{table}"
+
     @property
     def metric(self) -> Metric:
         return self.studies[0].metric

@@ -99,7 +99,7 @@ def annotate(stored: StoredStudy, with_figure: bool = True) -> None:
     drawable = with_figure and stored.about["has_test"] and stored.spec.estimator != "single"
     figure = correlate([stored]).figure() if drawable else None
     if figure is not None:
-        figure.update_layout(width=None, height=CARD_HEIGHT).update_annotations(font_size=10)
+        figure.update_layout(width=None, height=CARD_HEIGHT).update_annotations(font_size=9)
 
     def store(_connection: object) -> None:
         if not study.metric_names:  # the dashboard's rename drops them
