@@ -2,7 +2,7 @@
 
 real: the default search and the report on NHEFS and Hillstrom, from STARNET_DATA.
 simulated: the same from a large CSV file and from a tenth of it, and `predict` with 100 members of 2 x 16.
-forest: EconML's causal forest on the same simulation.
+forest: EconML's causal forest on the same simulation, at about the most rows that it fits in 15 minutes.
 reading: `status` and `trials` on a study of 2,000 trials.
 """
 
@@ -105,7 +105,7 @@ def reading(_: argparse.Namespace) -> Rows:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=1_000_000, help="in the larger simulated file")
-    parser.add_argument("--forest-rows", type=int, nargs="+", default=[500_000], metavar="ROWS")
+    parser.add_argument("--forest-rows", type=int, nargs="+", default=[350_000], metavar="ROWS")
     print_tables(parser, real, simulated, forest, reading)
 
 
