@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -48,3 +51,12 @@ def test_caution_charges_only_for_variation_in_the_effect():
         return losses["cautious_r_loss"] - losses["r_loss"]
 
     assert charge(np.ones(300)) == 0 < charge(1 + 0.1 * dataset.x[:, 0]) < charge(1 + 0.5 * dataset.x[:, 0])
+
+
+def test_caution_counts_a_cluster_of_copies_as_one_row():
+    single = simulate("constant", rows=300)
+    nuisances, outcomes = cross_fit_nuisances(single), np.column_stack([np.zeros(300), single.x[:, 0]])
+    rows = np.repeat(np.arange(300), 4)
+    copies = replace(single, x=single.x[rows], y=single.y[rows], treated=single.treated[rows], cluster=rows)
+    expected = selection_losses(single, nuisances, outcomes)
+    assert selection_losses(copies, nuisances[rows], outcomes[rows]) == pytest.approx(expected)
