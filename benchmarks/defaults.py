@@ -7,7 +7,6 @@ pruning: PEHE with and without it.
 """
 
 import argparse
-import time
 import warnings
 
 import numpy as np
@@ -37,20 +36,18 @@ def rival_predictions(features: np.ndarray, y: np.ndarray, test: np.ndarray) -> 
 
 
 def tables(_: argparse.Namespace) -> Rows:
-    yield ["table", "STARNet Search", "linear", "boosting", "lead ± paired standard error", "seconds"]
+    yield ["table", "STARNet Search", "linear", "boosting", "lead ± paired standard error"]
     for name, table in REAL_TABLES.items():
         X, outcome, treatment = table.read()
         y, t = outcome.to_numpy(float), treatment.to_numpy(int)
         test = np.random.default_rng(0).random(len(y)) < 0.25
-        started = time.perf_counter()
         search = STARNetSearch().fit(X[~test], y[~test], treatment=t[~test])
-        seconds = time.perf_counter() - started
         ours = np.choose(t[test], search.potential_outcomes(X[test]).T)
         rivals = rival_predictions(np.column_stack([pd.get_dummies(X, dtype=float), t]), y, test)
         errors = (np.array([ours, *rivals]) - y[test]) ** 2 / y[test].var()
         lead = min(errors[1:], key=np.mean) - errors[0]
         scores = [f"{1 - row.mean():.3f}" for row in errors]
-        yield [name, *scores, f"{lead.mean():+.3f} ± {lead.std() / np.sqrt(len(lead)):.3f}", f"{seconds:.0f}"]
+        yield [name, *scores, f"{lead.mean():+.3f} ± {lead.std() / np.sqrt(len(lead)):.3f}"]
 
 
 def fitted(split: Split, **options: object) -> STARNetSearch:
