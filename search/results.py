@@ -1,11 +1,14 @@
 """What a search found, as plain records."""
 
+import json
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from optuna.trial import FrozenTrial
+from sqlalchemy import Connection, text
 
 from .selection import ranked
 from .stored import StoredStudy
@@ -13,16 +16,27 @@ from .stored import StoredStudy
 
 def trial_records(study: StoredStudy) -> list[dict[str, Any]]:
     """One flat record for each trial, best first: number, state, score, settings and attributes."""
-    storage = study.database.optuna
-    trials = study.database.read(lambda _: storage.get_all_trials(study.optuna_id(), deepcopy=False))
-    rank = {entry.number: place for place, entry in enumerate(ranked(study.entries()))}
-    trials.sort(key=lambda t: (rank.get(t.number, math.inf), math.inf if t.value is None else -t.value))
+    entries, attributes = study.database.read(lambda c: (study.ledger.read(c), _attributes(c, study)))
+    rank = {entry.number: place for place, entry in enumerate(ranked(entries))}
+    entries.sort(key=lambda e: (rank.get(e.number, math.inf), math.inf if e.score is None else -e.score))
     return [
-        {"number": t.number, "state": t.state.name, study.spec.metric: t.value}
-        | {name: t.params.get(name) for name in study.spec.space}
-        | dict(sorted(t.user_attrs.items()))
-        for t in trials
+        {"number": entry.number, "state": entry.state, study.spec.metric: entry.score}
+        | {name: entry.params[name] for name in study.spec.space}
+        | dict(sorted(attributes[entry.number].items()))
+        for entry in entries
     ]
+
+
+def _attributes(connection: Connection, study: StoredStudy) -> dict[int, dict[str, Any]]:
+    """Straight from Optuna's tables: its own reader takes a second over two thousand trials."""
+    query = text(
+        "SELECT number, key, value_json FROM trials JOIN trial_user_attributes USING (trial_id) "
+        "WHERE study_id = :study"
+    )
+    attributes: dict[int, dict[str, Any]] = defaultdict(dict)
+    for number, key, value in connection.execute(query, {"study": study.optuna_id()}):
+        attributes[number][key] = json.loads(value)
+    return attributes
 
 
 def study_result(study: StoredStudy) -> dict[str, Any]:

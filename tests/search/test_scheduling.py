@@ -17,6 +17,7 @@ from starnet.search.claims import MAX_MISHAPS, Result
 from starnet.search.ledger import Entry, State
 from starnet.search.proposals import FAILURES_IN_A_ROW, Proposer
 from starnet.search.pruning import MarginPruner
+from starnet.search.results import trial_records
 from starnet.search.space import configuration_key
 from starnet.search.status import read_status
 from starnet.search.stored import model_blob
@@ -63,6 +64,15 @@ def test_tpe_follows_the_portfolio_and_exhausts_a_space_without_repeats(sqlite_u
     calls = serve(new_study(sqlite_url, spec, trials=50))
     assert calls[:2] == [{"width": 8, "layers": 1}, {"width": 2, "layers": 3}]
     assert len(calls) == len(set(map(configuration_key, calls))) == 15
+
+
+def test_the_list_of_trials_agrees_with_optuna(url, new_study):
+    serve(new_study(url, in_order(16), "another"))
+    serve(study := new_study(url, in_order(1, 2, 4)))
+    assert trial_records(study) == [
+        {"number": t.number, "state": "COMPLETE", "oob_r2": t.value, **t.params, **t.user_attrs}
+        for t in sorted(study.study.trials, key=lambda t: -t.value)
+    ]
 
 
 def test_tpe_moves_towards_better_scores():
