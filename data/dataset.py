@@ -65,6 +65,10 @@ class Dataset:
         spread[self.kept] = values
         return spread
 
+    def rows_used(self, values: Any) -> Any:
+        """An array or Series, less the dropped rows if it still has them."""
+        return values[self.kept] if self.kept is not None and len(values) == len(self.kept) else values
+
     def fingerprint(self) -> str:
         """A digest of everything that a score depends on; the file's name and the notes are not in it."""
         digest = hashlib.sha256()

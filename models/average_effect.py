@@ -144,9 +144,7 @@ def _with_missing(groups: pd.Series) -> pd.Series:
 
 def _for_rows_used(dataset: Dataset, values: Any) -> pd.Series:
     """One value for each row of the user's table, less the rows that were dropped."""
-    series = pd.Series(values)
-    if dataset.kept is not None and len(series) == len(dataset.kept):
-        series = series[dataset.kept]
+    series = dataset.rows_used(pd.Series(values))
     if len(series) != len(dataset.y):
         raise InputError(f"Got {len(series):,} values for {len(dataset.y):,} rows. Give one a row.")
     if isinstance(values, pd.Series) and dataset.index is not None and not series.index.equals(dataset.index):

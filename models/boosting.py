@@ -12,7 +12,6 @@ from .combine import Prediction
 from .crew import Crew, Progress
 from .ensemble import Ensemble, join, map_row_blocks
 from .estimators import BaseSTARNet, OnProgress, store_parameters
-from .metrics import observed_r2
 from .problem import Problem
 from .training import Run
 
@@ -86,9 +85,7 @@ class BoostedSTARNet(BaseSTARNet):
             joined = join(members)
             ensemble = BoostedEnsemble(joined.network, joined.scaler, weights=np.array(weights))
             outcomes = ensemble.medians(dataset.x, crew, voting=~np.column_stack(drawn))
-        self.oob_score_ = observed_r2(dataset, outcomes)
-        self.oob_outcomes_ = dataset.in_input_order(outcomes)
-        self.oob_effect_ = self.oob_outcomes_[:, 1] - self.oob_outcomes_[:, 0]
+        self._keep_out_of_bag(dataset, outcomes)
         return self._keep(dataset, ensemble)
 
     def _boost(

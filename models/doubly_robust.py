@@ -50,9 +50,7 @@ class Evidence:
         cls, dataset: Dataset, oob_outcomes: np.ndarray, propensity: np.ndarray, known: bool
     ) -> "Evidence":
         y, treated = dataset.y, dataset.treated
-        outcomes = np.asarray(oob_outcomes, dtype=float)
-        if dataset.kept is not None and len(outcomes) == len(dataset.kept):
-            outcomes = outcomes[dataset.kept]
+        outcomes = dataset.rows_used(np.asarray(oob_outcomes, dtype=float))
         if outcomes.shape != (len(y), 2):
             raise InputError(f"Out-of-bag outcomes need the shape ({len(y)}, 2), not {outcomes.shape}.")
         # A row that was in every bag gets its arm's mean; the propensity alone then adjusts for it.
@@ -123,6 +121,11 @@ def doubly_robust(evidence: Evidence, estimand: str, level: float = 0.95) -> Ave
 def standard_error(influence: np.ndarray, units: np.ndarray) -> float:
     """From each row's contribution to an estimate's error; rows of one unit err together."""
     return float(np.linalg.norm(np.bincount(units, influence)))
+
+
+def design_factor(influence: np.ndarray, units: np.ndarray) -> float:
+    """How many times larger a standard error is for rows that err together than for independent ones."""
+    return standard_error(influence, units) / float(np.linalg.norm(influence)) if influence.any() else 1.0
 
 
 def critical_value(level: float, degrees_of_freedom: float) -> float:

@@ -11,6 +11,7 @@ from .combine import Prediction, combine
 from .crew import Crew
 from .network import Network
 from .scaling import Scaler
+from .tempering import Tempering
 
 Result = TypeVar("Result")
 
@@ -30,6 +31,7 @@ class Ensemble:
     network: Network
     scaler: Scaler
     loose: Network | None = None  # members under `settings.loosened`, which only widen the intervals
+    tempering: Tempering | None = None
 
     def __len__(self) -> int:
         return len(self.network.flat)
@@ -37,17 +39,19 @@ class Ensemble:
     def predict(self, x: np.ndarray, n_jobs: int | None = -1) -> Prediction:
         def predict_block(rows: slice) -> tuple[np.ndarray, np.ndarray]:
             means, variances, _ = combine(self.block_outcomes(x[rows]))
-            variance = variances[:, 2]
+            variance, free = variances[:, 2], means
             if self.loose is not None:
-                loose_means, loose_variances, _ = combine(self.block_outcomes(x[rows], self.loose))
-                shrinkage = np.diff(loose_means - means)[:, 0]
-                variance = np.maximum(variance, loose_variances[:, 2]) + shrinkage**2
-            return means, variance
+                free, loose_variances, _ = combine(self.block_outcomes(x[rows], self.loose))
+                variance = np.maximum(variance, loose_variances[:, 2])
+            outcomes = self.in_outcome_units(means)
+            if self.tempering is not None:
+                outcomes = self.tempering.apply(outcomes, self.network.binary)
+            shrinkage = np.diff(self.in_outcome_units(free) - outcomes)[:, 0]
+            return outcomes, np.hypot(np.sqrt(variance) * self.scaler.outcome[1], shrinkage)
 
         with Crew(n_jobs) as crew:
             blocks = map_row_blocks(predict_block, len(x), self.network, crew)
-        means, variance = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
-        return Prediction(self.in_outcome_units(means), np.sqrt(variance) * self.scaler.outcome[1])
+        return Prediction(*(np.concatenate(parts) for parts in zip(*blocks, strict=True)))
 
     def member_outcomes(self, x: np.ndarray, n_jobs: int | None = -1) -> np.ndarray:
         """Each member's two outcomes, (members, rows, 2)."""

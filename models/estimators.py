@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import fields
+from dataclasses import fields, replace
 from statistics import NormalDist
 from typing import Any, ClassVar, Self
 
@@ -20,9 +20,11 @@ from .bagging import Bag, Bagging
 from .combine import Prediction
 from .crew import Crew, Progress
 from .ensemble import Ensemble
+from .metrics import observed_r2
 from .model_file import model_to_bytes
 from .problem import Problem
 from .settings import Settings, check_bag_size, whole_number
+from .tempering import fit_tempering
 from .training import Run, check_device
 
 OnProgress = Callable[[float], None] | None
@@ -100,6 +102,11 @@ class BaseSTARNet(BaseEstimator):
     def _keep(self, dataset: Dataset, ensemble: Ensemble) -> Self:
         self.schema_, self.ensemble_ = dataset.schema, ensemble
         return self
+
+    def _keep_out_of_bag(self, dataset: Dataset, outcomes: np.ndarray) -> None:
+        self.oob_score_ = observed_r2(dataset, outcomes)
+        self.oob_outcomes_ = dataset.in_input_order(outcomes)
+        self.oob_effect_ = self.oob_outcomes_[:, 1] - self.oob_outcomes_[:, 0]
 
 
 class STARNet(BaseSTARNet):
@@ -215,6 +222,17 @@ class BaggedSTARNet(BaseSTARNet):
         for bag in self._bagging(dataset).snapshots(steps):
             yield self._keep_bag(dataset, bag)
 
+    def temper(self, dataset: Dataset, propensity: np.ndarray) -> Self:
+        """After `fit_dataset`, shrink any variation in the effects that the out-of-bag rows do not confirm.
+
+        propensity : each row's cross-fitted or known chance of treatment.
+        """
+        outcomes = dataset.rows_used(self.oob_outcomes_)
+        if self.ensemble_.tempering is None and (tempering := fit_tempering(dataset, outcomes, propensity)):
+            self.ensemble_ = replace(self.ensemble_, tempering=tempering)
+            self._keep_out_of_bag(dataset, tempering.apply(outcomes, dataset.schema.binary))
+        return self
+
     def effect_interval(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """(low, high) for the mean effect among rows like each one."""
         low, high = self._interval_columns(self._predict(X), level).values()
@@ -237,9 +255,7 @@ class BaggedSTARNet(BaseSTARNet):
         return Bagging(settings, dataset, int(self.n_members), seed, self.device, self.n_jobs)
 
     def _keep_bag(self, dataset: Dataset, bag: Bag) -> Self:
-        self.oob_score_ = bag.oob_score
-        self.oob_outcomes_ = dataset.in_input_order(bag.oob_outcomes)
-        self.oob_effect_ = self.oob_outcomes_[:, 1] - self.oob_outcomes_[:, 0]
+        self._keep_out_of_bag(dataset, bag.oob_outcomes)
         return self._keep(dataset, bag.ensemble)
 
 

@@ -18,6 +18,7 @@ from .layout import Layout
 from .network import Network
 from .scaling import Scaler
 from .settings import Settings
+from .tempering import Tempering
 
 if TYPE_CHECKING:
     from .estimators import BaseSTARNet
@@ -37,6 +38,7 @@ def model_to_bytes(model: "BaseSTARNet") -> bytes:
         "settings": {
             name: asdict(part.settings) for name, part in vars(ensemble).items() if isinstance(part, Network)
         },
+        "tempering": ensemble.tempering and asdict(ensemble.tempering),
         "schema": model.schema_.to_json(),
         "oob_score": getattr(model, "oob_score_", None),
     }
@@ -87,13 +89,13 @@ def _checksum(arrays: dict[str, np.ndarray]) -> np.ndarray:
     return np.frombuffer(digest.digest(), np.uint8)
 
 
-def _arrays_of(part: Network | Scaler | np.ndarray | None) -> dict[str, np.ndarray]:
+def _arrays_of(part: Network | Scaler | Tempering | np.ndarray | None) -> dict[str, np.ndarray]:
     if isinstance(part, Network):
         moments = {f"moments{k}": np.stack(pair) for k, pair in enumerate(part.moments)}
         return part.layout.views(part.flat.numpy()) | moments
     if isinstance(part, Scaler):
         return asdict(part)
-    return {} if part is None else {"values": part}
+    return {"values": part} if isinstance(part, np.ndarray) else {}
 
 
 def _rebuild(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
@@ -106,11 +108,12 @@ def _rebuild(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
         part, _, name = key.partition(".")
         grouped.setdefault(part, {})[name] = array
     scaler, settings = Scaler(**grouped.pop("scaler")), header["settings"]
+    tempering = Tempering(**header["tempering"]) if header.get("tempering") else None
     parts = {
         part: own["values"] if "values" in own else _network(Settings(**settings[part]), model.schema_, own)
         for part, own in grouped.items()
     }
-    model.ensemble_ = model.ensemble_type(scaler=scaler, **parts)
+    model.ensemble_ = model.ensemble_type(scaler=scaler, tempering=tempering, **parts)
     return model
 
 

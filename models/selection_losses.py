@@ -6,12 +6,12 @@ from sklearn.linear_model import Ridge
 from threadpoolctl import threadpool_limits
 
 from ..data.dataset import Dataset
-from .doubly_robust import standard_error
+from .doubly_robust import design_factor
 from .folds import assign_folds, sample_rows, standardised
 from .propensity import estimate_propensity
 
 _FOLDS = 3
-_CAUTION = 0.9  # standard errors
+_CAUTION = 0.6  # standard errors
 _MAX_TRAINING_ROWS = 30_000  # for each arm and fold
 _MIN_BOOSTING_ROWS = 60
 _MAX_BOOSTING_FEATURES = 500
@@ -57,8 +57,8 @@ def selection_losses(dataset: Dataset, nuisances: np.ndarray, oob_outcomes: np.n
     r_loss = float(np.nanmean(r_errors**2))
     varying = (dataset.treated - propensity) * (effect - np.nanmean(effect))
     gain_error = 2 * float(np.sqrt(r_loss * np.nanmean(varying**2) / len(effect)))
-    if dataset.cluster is not None and (gains := np.nan_to_num(r_errors * varying)).any():
-        gain_error *= standard_error(gains, dataset.cluster) / float(np.linalg.norm(gains))
+    if dataset.cluster is not None:
+        gain_error *= design_factor(np.nan_to_num(r_errors * varying), dataset.cluster)
     return {
         "r_loss": r_loss,
         "dr_loss": float(np.nanmean(dr_errors**2)),

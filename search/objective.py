@@ -11,7 +11,6 @@ import numpy as np
 from sqlalchemy import Connection
 
 from .. import models
-from ..data.dataset import Dataset
 from ..models.metrics import holdout_metrics, observed_r2
 from ..models.model_file import model_to_bytes
 from ..models.selection_losses import cross_fit_nuisances, selection_losses
@@ -31,11 +30,6 @@ def build_estimator(spec: Spec, params: Params, device: str = "cpu", n_jobs: int
         return models.STARNet(**options)
     ensemble = models.BaggedSTARNet if spec.estimator == "bagged" else models.BoostedSTARNet
     return ensemble(**options, n_members=spec.members, n_jobs=n_jobs)
-
-
-def oob_outcomes(model: Any, dataset: Dataset) -> np.ndarray:
-    """For the dataset's rows; the model's own array also has those that were dropped from the table."""
-    return model.oob_outcomes_ if dataset.kept is None else model.oob_outcomes_[dataset.kept]
 
 
 class _Pruned(Exception):
@@ -68,12 +62,17 @@ class TrainingObjective:
             work = self.cost(params, stop.members)
             return Result(State.PRUNED, stop.score, work, time.perf_counter() - started)
         seconds = time.perf_counter() - started
+        losses = self._losses(model)
+        if self._spec.temper and model.temper(self._dataset, self._nuisances[:, 2]).ensemble_.tempering:
+            # Ties go by the untempered loss, or a trial would gain by noise that is then taken from it.
+            losses = self._losses(model) | {"cautious_r_loss": losses["cautious_r_loss"]}
         stored = self._stored(model) if self._spec.keep_models else {}
-        score, attributes = self._score(model), self._attributes(model)
+        # The dashboard sorts only columns that are always numbers.
+        figures = self._test_metrics(model) | losses
+        attributes = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
         effect_loss = attributes["cautious_r_loss"] if self._spec.break_ties else None
-        return Result(
-            State.COMPLETE, score, self.cost(params), seconds, attributes, effect_loss=effect_loss, **stored
-        )
+        score, work = self._score(model), self.cost(params)
+        return Result(State.COMPLETE, score, work, seconds, attributes, effect_loss=effect_loss, **stored)
 
     def _score(self, model: Any) -> float:
         if self._spec.estimator != "single":
@@ -81,21 +80,20 @@ class TrainingObjective:
         # It saw every row, so this is no basis for choosing.
         return observed_r2(self._dataset, model.ensemble_.predict(self._dataset.x, self._n_jobs).outcomes)
 
-    def _attributes(self, model: Any) -> dict[str, float]:
-        data = self._dataset
-        attributes: dict[str, float] = {}
-        if data.test is not None:
-            metrics = holdout_metrics(model.ensemble_.predict(data.test.x, self._n_jobs).outcomes, data.test)
-            attributes |= {f"test_{name}": value for name, value in metrics.items()}
-        if self._spec.selection_losses and self._spec.estimator != "single":
-            attributes |= selection_losses(data, self._nuisances, oob_outcomes(model, data))
-        # The dashboard sorts only columns that are always numbers.
-        return {name: float(value) for name, value in attributes.items() if math.isfinite(value)}
+    def _test_metrics(self, model: Any) -> dict[str, float]:
+        if (test := self._dataset.test) is None:
+            return {}
+        metrics = holdout_metrics(model.ensemble_.predict(test.x, self._n_jobs).outcomes, test)
+        return {f"test_{name}": value for name, value in metrics.items()}
+
+    def _losses(self, model: Any) -> dict[str, float]:
+        if not self._spec.selection_losses or self._spec.estimator == "single":
+            return {}
+        return selection_losses(self._dataset, self._nuisances, self._dataset.rows_used(model.oob_outcomes_))
 
     def _stored(self, model: Any) -> dict[str, Any]:
-        outcomes = (
-            None if self._spec.estimator == "single" else array_to_bytes(oob_outcomes(model, self._dataset))
-        )
+        single = self._spec.estimator == "single"
+        outcomes = None if single else array_to_bytes(self._dataset.rows_used(model.oob_outcomes_))
         return {"model": model_to_bytes(model), "outcomes": outcomes}
 
     @cached_property

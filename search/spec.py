@@ -36,6 +36,7 @@ class Spec:
     keep_models: int = 3
     selection_losses: bool = True
     break_ties: bool = False  # let the effects' own loss decide between trials that score alike
+    temper: bool = False  # shrink the variation in a trial's effects that the data do not confirm
 
     def __post_init__(self) -> None:
         self._check_scalars()
@@ -133,6 +134,8 @@ class Spec:
         check_names([self.estimator], ESTIMATORS, "estimator")
         if self.break_ties and (self.estimator == "single" or not self.selection_losses):
             raise InputError("break_ties needs selection_losses, and an estimator with out-of-bag rows.")
+        if self.temper and (self.estimator != "bagged" or not self.selection_losses):
+            raise InputError('temper needs selection_losses, and estimator = "bagged".')
         whole_number("members", self.members, 1, MAX_MEMBERS)
         whole_number("seed", self.seed, 0, 2**32 - 1)
         whole_number("keep_models", self.keep_models, 0, MAX_TRIALS)

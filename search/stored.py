@@ -110,9 +110,7 @@ class StoredStudy:
             return array_from_bytes(content)
         if self.spec.estimator == "single":
             raise InputError(f"{self.name} trains single networks, which have no out-of-bag rows.")
-        from .objective import oob_outcomes
-
-        return oob_outcomes(self._retrain(entry), self.dataset())
+        return self.dataset().rows_used(self._retrain(entry).oob_outcomes_)
 
     def propensity(self, dataset: Dataset) -> Propensity:
         """What `estimate_propensity` gives for the study's dataset, without a second fit if it is stored."""
@@ -189,4 +187,6 @@ class StoredStudy:
 
         self.check_release()
         logger.info(f"The model of trial {entry.number} is not stored. Retraining it from its seed.")
-        return build_estimator(self.spec, entry.params).fit_dataset(self.dataset())
+        dataset = self.dataset()
+        model = build_estimator(self.spec, entry.params).fit_dataset(dataset)
+        return model.temper(dataset, self.propensity(dataset).scores) if self.spec.temper else model

@@ -155,3 +155,17 @@ def test_a_wrong_option_is_refused_before_anything_is_created(options, sqlite_ur
     assert list(tmp_path.iterdir()) == []
     with pytest.raises(NotFittedError):
         search.effect(X)
+
+
+@pytest.mark.parametrize("keep_models", [1, 0])
+def test_a_tempered_trial_is_scored_stored_and_retrained_as_such(keep_models):
+    flat = X.a + T + np.random.default_rng(2).normal(size=len(X))
+    spec = Spec({"width": [8]}, training={"l2": 0.0}, temper=True, keep_models=keep_models)
+    search = STARNetSearch(config=spec, n_members=12, steps=300)
+    search.fit(X, flat, treatment=T, test=(X_TEST, np.ones(len(X_TEST))))
+    effect, trial = search.effect(X_TEST), search.study_.best_trial
+    plain = clone(search.best_estimator_).fit(X, flat, treatment=T)
+    assert effect.std() < 0.5 * plain.effect(X_TEST).std()
+    assert np.nanstd(search.oob_effect_) < 0.5 * np.nanstd(plain.oob_effect_)
+    assert trial.value == pytest.approx(search.best_estimator_.oob_score_)
+    assert trial.user_attrs["test_pehe"] == pytest.approx(np.sqrt(np.mean((effect - 1) ** 2)), rel=1e-4)
