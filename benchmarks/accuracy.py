@@ -61,8 +61,8 @@ SUITES = {
         "ACIC 4-5": cases("acic2016", 4, 5),
     },
     "confounded": {
-        "confounded, all": [case for family in CONFOUNDED for case in cases(family, 1, 3)],
-        **{f"confounded, {family}": cases(family, 1, 3) for family in CONFOUNDED},
+        "confounded, all": [case for family in CONFOUNDED for case in cases(family, 11, 20)],
+        **{f"confounded, {family}": cases(family, 11, 20) for family in CONFOUNDED},
     },
     "ihdp": {
         "IHDP 1-100": cases("ihdp", 1, 100),

@@ -56,7 +56,7 @@ def fitted(split: Split, **options: object) -> STARNetSearch:
 
 def flat(_: argparse.Namespace) -> Rows:
     yield ["family", "runs", "spread under 1%", "over 5%", "largest", "95% coverage", "interval width"]
-    for family, seeds in {"constant": range(1, 11), "null": range(11, 21), "weak": range(1, 6)}.items():
+    for family, seeds in {"constant": range(1, 21), "null": range(21, 41), "weak": range(1, 6)}.items():
         results = []
         for seed in seeds:
             split = simulate_split(family, rows=2000, columns=10, seed=seed)

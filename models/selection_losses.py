@@ -11,7 +11,7 @@ from .folds import assign_folds, sample_rows, standardised
 from .propensity import estimate_propensity
 
 _FOLDS = 3
-_CAUTION = 0.6  # standard errors
+_CAUTION = 0.9  # standard errors
 _MAX_TRAINING_ROWS = 30_000  # for each arm and fold
 _MIN_BOOSTING_ROWS = 60
 _MAX_BOOSTING_FEATURES = 500

@@ -8,7 +8,8 @@ from scipy.special import expit, logit
 from ..data.dataset import Dataset
 from .doubly_robust import design_factor
 
-NEGLIGIBLE_SPREAD = 0.04  # of the outcome's standard deviation
+NEGLIGIBLE_SPREAD = 0.045  # of the outcome's standard deviation
+_DOUBTED, _CONFIRMED = 1.5, 2.5  # standard errors by which the variation stands out from noise
 _SMALLEST_RISK = 1e-7
 
 
@@ -29,11 +30,7 @@ class Tempering:
 
 
 def fit_tempering(dataset: Dataset, oob_outcomes: np.ndarray, propensity: np.ndarray) -> Tempering | None:
-    """None where the effects' spread is negligible, or the out-of-bag rows confirm it.
-
-    A variation that is z standard errors from being noise may measure (z / 2)² of them. So one that is
-    as large as it claims stays whole from z = 4, and one that barely shows is cut hard.
-    """
+    """None where the effects' spread is negligible, or the out-of-bag rows confirm it."""
     binary, seen = dataset.schema.binary, np.isfinite(oob_outcomes).all(axis=1)
     outcomes, share = oob_outcomes[seen], float(dataset.treated.mean())
     # Log-odds matter little, and stray far, where a risk is near 0 or 1.
@@ -50,8 +47,8 @@ def fit_tempering(dataset: Dataset, oob_outcomes: np.ndarray, propensity: np.nda
     error = residual.std() * np.linalg.norm(claimed)
     if dataset.cluster is not None:
         error *= design_factor(claimed * residual, dataset.cluster[seen])
-    size, evidence = claimed @ claimed / error, max(claimed @ (claimed + residual) / error, 0)
-    kept = float(max((evidence / 2) ** 2 / size, negligible / varying.std()))
+    trust = (claimed @ (claimed + residual) / error - _DOUBTED) / (_CONFIRMED - _DOUBTED)
+    kept = float(max(trust, negligible / varying.std()))
     return Tempering(kept, constant, share) if kept < 1 else None
 
 

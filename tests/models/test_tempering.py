@@ -49,7 +49,7 @@ def test_a_baseline_error_under_confounding_does_not_confirm_variation():
 
 
 def test_copies_in_a_cluster_are_no_further_evidence():
-    single, outcomes = table(1 + 0.25 * X[:, 1]), claim(1 + 0.3 * X[:, 1])
+    single, outcomes = table(1 + 0.15 * X[:, 1]), claim(1 + 0.3 * X[:, 1])
     rows = np.repeat(np.arange(ROWS), 4)
     copies = replace(single, x=single.x[rows], y=single.y[rows], treated=single.treated[rows])
     kept = fit_tempering(single, outcomes, EVEN).kept
