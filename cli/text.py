@@ -1,5 +1,7 @@
 """Numbers, settings and tables as the commands print them."""
 
+import shutil
+import sys
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -23,8 +25,10 @@ def best_trial(number: int, label: str, score: float, params: Mapping[str, Any])
 
 
 def table(records: Sequence[Mapping[str, Any]]) -> str:
-    """Aligned columns, never wrapped or cut, so that the output can be piped."""
-    names = list(dict.fromkeys(name for record in records for name in record))
-    rows = [names, *([cell(record.get(name)) for name in names] for record in records)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    """Columns that a terminal has no room for follow in further blocks. Piped, a record is one line."""
+    import pandas as pd  # `--help` has no need of it
+
+    cells = pd.DataFrame([{name: cell(value) for name, value in record.items()} for record in records])
+    cells = cells.fillna(cell(None)).set_index(cells.columns[0])
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    return cells.rename_axis(index=None, columns=cells.index.name).to_string(line_width=width)

@@ -43,6 +43,16 @@ def test_a_range_of_realisations_gives_a_study_each_and_a_summary(starnet):
     assert [len(study.entries()) for study in open_studies()] == [2, 2, 2]
 
 
+def test_trials_fit_a_narrow_terminal_and_lose_no_column(starnet, monkeypatch):
+    starnet(f"{SEARCH} --trials 2")
+    piped = starnet("trials")
+    monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    shown = starnet("trials")
+    assert max(map(len, shown.splitlines())) <= 60 < max(map(len, piped.splitlines()))
+    assert set(piped.split()) <= set(shown.split())
+
+
 def test_a_study_goes_from_creation_to_deletion(starnet, tmp_path):
     assert "ready" in starnet(f"{SEARCH} --trials 6 --study s --workers 0")
     assert "No worker" in starnet("status")
