@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from starnet.data.files import replacing
-from starnet.data.simulators import CONFOUNDED, simulate_split
-from starnet.data.sources import SOURCES
-from starnet.data.split import Split
+from starnet.data.io.files import replacing
+from starnet.data.sources.registry import SOURCES
+from starnet.data.sources.simulators import CONFOUNDED, simulate_split
+from starnet.data.sources.split import Split
 from starnet.models.metrics import ate_error, pehe
 from starnet.studies.paper.plan import markdown_table
 
@@ -82,7 +82,7 @@ def measure(method: str, case: Case) -> dict[str, float]:
     else:
         with threadpool_limits(1):
             dataset = split.encode(case.source, case.realisation, simulated=False)
-            effect, intervals = np.ravel(PEERS[method](dataset)), {}
+            effect, intervals = PEERS[method](dataset).effect, {}
     return {
         "pehe": pehe(effect, truth),
         "ate_error": ate_error(effect, truth),

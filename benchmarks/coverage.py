@@ -18,9 +18,10 @@ from scipy.special import expit
 
 from starnet.data import Dataset
 from starnet.data.prepare import prepare
-from starnet.data.simulators import CONFOUNDED, FAMILIES
-from starnet.models.average_effect import gather_evidence, supported_effect
-from starnet.models.heterogeneity import assess_heterogeneity
+from starnet.data.sources.simulators import CONFOUNDED, FAMILIES
+from starnet.models.inference.analysis import CrossFit
+from starnet.models.inference.averages import supported_effect
+from starnet.models.inference.heterogeneity import assess_heterogeneity
 from starnet.studies.paper.plan import markdown_table
 
 SMALL_BAG = {"layers": 1, "width": 8, "l2": 3e-3, "n_members": 20, "steps": 300}
@@ -123,7 +124,7 @@ def out_of_bag(dataset: Dataset, settings: dict[str, Any] | None, seed: int, job
 
 
 def score(case: str, dataset: Dataset, outcomes: np.ndarray, test_variation: bool) -> dict[str, Any]:
-    evidence = gather_evidence(dataset, outcomes)
+    evidence = CrossFit(dataset, outcomes).evidence
     effect, on_treated = supported_effect(evidence, "ATE"), supported_effect(evidence, "ATT")
     truth = truths(case)
     tests = assess_heterogeneity(dataset, evidence) if test_variation else None

@@ -18,9 +18,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from starnet.data.errors import DataWarning
-from starnet.data.simulators import simulate_split
-from starnet.data.sources import SOURCES
-from starnet.data.split import Split
+from starnet.data.sources.registry import SOURCES
+from starnet.data.sources.simulators import simulate_split
+from starnet.data.sources.split import Split
 from starnet.models.metrics import pehe
 from starnet.search import STARNetSearch
 

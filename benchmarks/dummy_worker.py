@@ -14,12 +14,11 @@ from pathlib import Path
 
 from starnet.data.errors import StarnetError
 from starnet.models.settings import RACE_STAGES
-from starnet.search.catalog import open_studies
-from starnet.search.claims import Result
-from starnet.search.database import GRACE_SECONDS, Database
-from starnet.search.ledger import State
-from starnet.search.space import Params, configuration_key
-from starnet.search.worker import Worker
+from starnet.search.storage.catalog import find_studies
+from starnet.search.storage.database import GRACE_SECONDS, Database
+from starnet.search.strategy.space import Params, configuration_key
+from starnet.search.trial import Result, State
+from starnet.search.workers.worker import Worker
 
 MODEL_BYTES = 50_000
 
@@ -79,7 +78,7 @@ def main() -> None:
     args = parser.parse_args()
     try:
         database = Database(grace=args.grace)
-        studies = open_studies(database)
+        studies = find_studies(database)
         print("ready", flush=True)
         sys.stdin.readline()
         with Worker(

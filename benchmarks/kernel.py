@@ -15,10 +15,10 @@ import torch
 
 from benchmarks.kernel_peers import STEPS, jax_steps, plans_for, torch_steps
 from starnet.data.prepare import prepare
-from starnet.models.kernel.simd import LANES
-from starnet.models.kernel.workspace import Workspace
-from starnet.models.problem import Problem
 from starnet.models.settings import Settings
+from starnet.models.training.kernel.simd import LANES
+from starnet.models.training.kernel.workspace import Workspace
+from starnet.models.training.problem import Problem
 from starnet.studies.paper.plan import markdown_table
 
 CASES = {

@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 import torch
 
-from starnet.models.batches import Batches, draw_bags
-from starnet.models.layout import NORM_EPSILON
-from starnet.models.problem import Problem
-from starnet.models.recipe import ADAM_BETA1, ADAM_EPSILON
-from starnet.models.torch_trainer import Trainer, adam
+from starnet.models.network.layout import NORM_EPSILON
+from starnet.models.training.batches import Batches, draw_bags
+from starnet.models.training.problem import Problem
+from starnet.models.training.recipe import ADAM_BETA1, ADAM_EPSILON
+from starnet.models.training.torch_trainer import Trainer, adam
 
 STEPS = 50
 
 
 def plans_for(problem: Problem, members: int) -> list[Batches]:
-    bags = draw_bags(problem.treated, None, 0, range(members))
+    bags = draw_bags(problem.arm, None, 0, range(members))
     return [problem.batches(member, counts) for member, counts in enumerate(bags)]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from starnet.data import TableFile
-from starnet.data.downloads import data_folder
+from starnet.data.sources.downloads import data_folder
 
 
 class RealTable(NamedTuple):

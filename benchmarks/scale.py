@@ -15,9 +15,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from starnet.data.downloads import data_folder
-from starnet.data.simulators import simulate, simulate_table
-from starnet.data.writing import write_table
+from starnet.data.io.writing import write_table
+from starnet.data.sources.downloads import data_folder
+from starnet.data.sources.simulators import simulate, simulate_table
 from starnet.models.metrics import pehe
 
 from .peers import large_causal_forest
@@ -82,7 +82,7 @@ def simulated(args: argparse.Namespace) -> Rows:
 
 def print_forest_error(rows: int) -> None:
     dataset = simulate(FAMILY, rows, COLUMNS, test_rows=TEST_ROWS)
-    print(f"{pehe(large_causal_forest(dataset), dataset.test.truth['effect']):.3f}")
+    print(f"{pehe(large_causal_forest(dataset).effect, dataset.test.truth['effect']):.3f}")
 
 
 def forest(args: argparse.Namespace) -> Rows:

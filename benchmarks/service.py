@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
-from starnet.data.sources import load_source
+from starnet.data.sources.registry import load_source
 from starnet.search import Database, Spec, StoredStudy, create_study, load_preset
-from starnet.search.worker import Worker
+from starnet.search.workers.worker import Worker
 from starnet.studies.paper.plan import markdown_table
 
 from .dummy_worker import DummyObjective, read_log

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from starnet.data.sources import SOURCES
+from starnet.data.sources.registry import SOURCES
 from starnet.models import BaggedSTARNet
 from starnet.models.metrics import pehe
 from starnet.studies.paper.plan import markdown_table

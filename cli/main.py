@@ -1,4 +1,4 @@
-"""The entry point. Each command is a module here, with `add_parser(subparsers)` and `run(args)`."""
+"""The entry point. A command is a module with `add_parser(subparsers)` and `run(args)`."""
 
 import argparse
 import importlib
@@ -12,11 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..data.errors import StarnetError
-
-COMMANDS = (
-    *("search", "worker", "status", "trials", "dashboard"),
-    *("correlate", "report", "export", "predict", "delete", "reproduce"),
-)
+from . import analysis, service
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,10 +43,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
-    for name in COMMANDS:
-        module = importlib.import_module(f".{name}", __package__)
-        module.add_parser(subparsers)
-        subparsers.choices[name].set_defaults(run=module.run)
+    for group in (service, analysis):
+        for name in group.COMMANDS:
+            module = importlib.import_module(f".{name}", group.__name__)
+            module.add_parser(subparsers)
+            subparsers.choices[name].set_defaults(run=module.run)
     return parser
 
 

@@ -4,12 +4,12 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ..search.pool import run_studies
 from ..search.progress import show_progress
-from ..search.stored import StoredStudy
+from ..search.storage.record import StudyRecord
+from ..search.workers.pool import run_studies
 
 
-def run_with_progress(studies: Sequence[StoredStudy], args: argparse.Namespace) -> int:
+def run_with_progress(studies: Sequence[StudyRecord], args: argparse.Namespace) -> int:
     """`run_studies` with the options of `add_worker_options`."""
     resources = {"workers": args.workers, "n_jobs": args.jobs, "device": args.device, "timeout": args.timeout}
     try:

@@ -52,13 +52,13 @@ def given_table_options(args: argparse.Namespace) -> list[str]:
 
 
 def load_table_dataset(args: argparse.Namespace) -> "Dataset":
-    from ..data.user_table import TableChoice, load_table
+    from ..data.io.user_table import TableChoice, load_table
 
     return load_table(args.source, TableChoice(**_column_options(args)), **reading_options(args))
 
 
 def _column_options(args: argparse.Namespace) -> dict[str, Any]:
-    from ..data.user_table import TableChoice
+    from ..data.io.user_table import TableChoice
 
     values = {field.name: getattr(args, field.name) for field in fields(TableChoice)}
     return {name: value for name, value in values.items() if value is not None}

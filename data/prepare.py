@@ -2,18 +2,19 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .cells import read_numbers
-from .columns import CategoryColumn
-from .dataset import Dataset, Holdout
-from .encoder import Encoder, as_frame, column_names, has_names
+from .dataset import Dataset, Holdout, two_arm_chances
+from .encoding.cells import read_numbers
+from .encoding.columns import CategoryColumn
+from .encoding.encoder import Encoder, as_frame, column_names, has_names
+from .encoding.labels import codes_among, factorize_labels, listing
 from .errors import DataWarning, InputError
-from .labels import factorize_labels, listing
-from .roles import Arms, read_arms, read_outcome
+from .roles import read_arms, read_outcome
 from .schema import Schema
 from .screening import screen_covariates
 
@@ -47,65 +48,87 @@ def prepare(
     screen: refuse identifiers, and covariates that determine the outcome. Only named columns are screened.
     """
     frame = as_frame(X)
-    per_row = None if np.ndim(propensity) == 0 else propensity
-    given = _aligned(X, len(frame), outcome=y, treatment=treatment, cluster=cluster, propensity=per_row)
-    arms = read_arms(given["treatment"], control, treated)
-    outcome = read_outcome(given["outcome"], event)
-    kept, notes = _usable_rows(arms, outcome.y)
+    given = _aligned(X, len(frame), outcome=y, treatment=treatment, cluster=cluster, propensity=propensity)
+    arms, outcome = read_arms(given["treatment"], control, treated), read_outcome(given["outcome"], event)
+    arm = codes_among(given["treatment"], arms)
+    kept, notes = _usable_rows(given, arms, arm, outcome.y)
     if not outcome.event_is_evident:
-        notes.append(f"The outcome's rarer level, {outcome.event!r}, counts as 1; --event names the other.")
-    outcomes, is_treated = outcome.y[kept], arms.treated[kept]
-    _check_variation(outcomes, is_treated, arms, str(given["outcome"].name))
-    for note in notes:
-        warnings.warn(note, DataWarning, stacklevel=2)
-
+        notes.append(
+            f"The outcome's rarer level, {outcome.levels[1]!r}, counts as 1; --event names the other."
+        )
+        warnings.warn(notes[-1], DataWarning, stacklevel=2)
     frame = frame if kept.all() else frame[kept]
-    encoder = Encoder.learn(frame)
-    x, _ = encoder.encode(frame)
-    if screen and has_names(frame):
-        screen_covariates(frame, encoder, x, outcomes, is_treated)
-    binary = bool(((outcomes == 0) | (outcomes == 1)).all())
+    binary = bool(np.isin(outcome.y[kept], (0, 1)).all())
     schema = Schema(
-        encoder,
+        Encoder.learn(frame),
         binary,
         outcome=str(given["outcome"].name),
         treatment=str(given["treatment"].name),
-        control=arms.control_label,
-        treated=arms.treated_label,
-        event=(outcome.event or "1") if binary else None,
+        arms=arms,
+        event=outcome.levels[1] if binary else None,
+        non_event=outcome.levels[0] if binary else None,
         cluster=None if cluster is None else str(given["cluster"].name),
     )
-    if per_row is not None:
-        propensity = read_numbers(given["propensity"])[kept]
-    return Dataset(
-        x,
-        outcomes,
-        is_treated,
-        schema,
-        cluster=None if cluster is None else _cluster_codes(given["cluster"][kept], is_treated),
+    dataset = _encoded(schema, X, frame, outcome.y, arm, kept, given.get("cluster"), propensity)
+    if screen and has_names(frame):
+        screen_covariates(frame, schema.encoder, dataset.x, dataset.y, dataset.treated)
+    return replace(
+        dataset,
         test=None if test is None else holdout(schema, test),
         source=source,
         realisation=realisation,
         simulated=simulated,
-        notes=(*notes, *_encoding_notes(frame, encoder)),
-        propensity=None if propensity is None else known_propensity(propensity, len(outcomes)),
-        kept=None if kept.all() else kept,
-        index=frame.index if isinstance(X, pd.DataFrame) else None,
+        notes=(*notes, *_encoding_notes(frame, schema.encoder)),
     )
 
 
-def known_propensity(values: Any, rows: int) -> np.ndarray:
-    """One chance of treatment, or one a row, as a checked array."""
+def prepare_new(
+    schema: Schema, X: Any, y: Any, treatment: Any, *, cluster: Any = None, propensity: Any = None
+) -> Dataset:
+    """New rows with their treatment and outcome, encoded as `schema`'s own were. See `prepare`."""
+    frame = as_frame(X)
+    given = _aligned(X, len(frame), outcome=y, treatment=treatment, cluster=cluster, propensity=propensity)
+    arm, outcomes = schema.encode_arms(given["treatment"]), schema.encode_outcome(given["outcome"])
+    kept, notes = _usable_rows(given, schema.arms, arm, outcomes)
+    dataset = _encoded(schema, X, frame[kept], outcomes, arm, kept, given.get("cluster"), propensity)
+    return replace(dataset, notes=tuple(notes))
+
+
+def _encoded(
+    schema: Schema,
+    X: Any,
+    frame: pd.DataFrame,
+    y: np.ndarray,
+    arm: np.ndarray,
+    kept: np.ndarray,
+    cluster: pd.Series | None,
+    propensity: Any,
+) -> Dataset:
+    """`frame` holds the rows of `X` that are `kept`; the other arguments hold them all."""
+    dataset = Dataset(
+        schema.encode(frame),
+        y[kept],
+        arm[kept].astype(np.int8),
+        schema,
+        cluster=None if cluster is None else _cluster_codes(cluster[kept], arm[kept]),
+        kept=None if kept.all() else kept,
+        index=frame.index if isinstance(X, pd.DataFrame) else None,
+    )
+    return dataset if propensity is None else with_propensity(dataset, propensity)
+
+
+def with_propensity(dataset: Dataset, values: Any) -> Dataset:
+    """The dataset with a known chance of treatment: one number, or one for each row given."""
     if isinstance(values, str):
         raise InputError(f"The propensity must be a number or a column's values, not the text {values!r}.")
-    chances = np.asarray(values, dtype=float)
-    if chances.shape not in ((), (rows,)):
-        raise InputError(f"The propensity needs one value, or {rows:,}: one for each row used.")
+    if np.ndim(values):
+        values = read_numbers(dataset.from_input_order(values.squeeze() if np.ndim(values) == 2 else values))
+    chances = np.broadcast_to(np.asarray(values, dtype=float), len(dataset.y))
     if not ((chances > 0) & (chances < 1)).all():
         raise InputError(
             "A known propensity must lie strictly between 0 and 1 in every row, with none missing."
         )
-    return np.broadcast_to(chances, rows).copy()
+    return replace(dataset, propensity=two_arm_chances(chances))
 
 
 def _aligned(X: Any, rows: int, **vectors: Any) -> dict[str, pd.Series]:
@@ -113,7 +136,7 @@ def _aligned(X: Any, rows: int, **vectors: Any) -> dict[str, pd.Series]:
     indexes = {"X": X.index} if isinstance(X, pd.DataFrame | pd.Series) else {}
     aligned = {}
     for role, values in vectors.items():
-        if values is None and role in ("cluster", "propensity"):
+        if (role == "cluster" and values is None) or (role == "propensity" and np.ndim(values) == 0):
             continue
         series = _as_series(values, role)
         if len(series) != rows:
@@ -142,37 +165,39 @@ def _as_series(values: Any, role: str) -> pd.Series:
     return pd.Series(values)
 
 
-def _usable_rows(arms: Arms, y: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    compared = ~arms.missing & ~arms.other
-    no_outcome = compared & np.isnan(y)
-    reasons = {
-        "in other arms": arms.other,
-        "with no treatment": arms.missing,
-        f"with no outcome ({(no_outcome & arms.treated).sum():,} treated)": no_outcome,
-    }
-    notes = [f"Dropped {rows.sum():,} rows {reason}." for reason, rows in reasons.items() if rows.any()]
-    return compared & ~no_outcome, notes
-
-
-def _check_variation(y: np.ndarray, treated: np.ndarray, arms: Arms, outcome: str) -> None:
-    for label, count in ((arms.control_label, (~treated).sum()), (arms.treated_label, treated.sum())):
+def _usable_rows(
+    given: dict[str, pd.Series], arms: tuple[str, ...], arm: np.ndarray, y: np.ndarray
+) -> tuple[np.ndarray, list[str]]:
+    no_outcome = (arm >= 0) & np.isnan(y)
+    kept = (arm >= 0) & ~no_outcome
+    for label, count in zip(arms, np.bincount(arm[kept], minlength=len(arms)), strict=True):
         if count < MIN_ARM_ROWS:
             raise InputError(
-                f"The arm {label!r} has {count} rows with an outcome. Both arms need at least {MIN_ARM_ROWS}."
+                f"The arm {label!r} has {count} rows with an outcome. Each arm needs at least {MIN_ARM_ROWS}."
             )
-    if y.min() == y.max():
+    if np.ptp(y[kept]) == 0:
         raise InputError(
-            f"Outcome {outcome!r} is constant, so there is no effect to estimate. Check the column."
+            f"Outcome {given['outcome'].name!r} is constant, so there is no effect to estimate. "
+            "Check the column."
         )
+    reasons = {
+        "in other arms": arm < -1,
+        "with no treatment": arm == -1,
+        f"with no outcome ({(no_outcome & (arm > 0)).sum():,} treated)": no_outcome,
+    }
+    notes = [f"Dropped {rows.sum():,} rows {reason}." for reason, rows in reasons.items() if rows.any()]
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=3)
+    return kept, notes
 
 
-def _cluster_codes(values: pd.Series, treated: np.ndarray) -> np.ndarray:
+def _cluster_codes(values: pd.Series, arm: np.ndarray) -> np.ndarray:
     codes, _ = factorize_labels(values)
     if (codes < 0).any():
         raise InputError(
             f"Cluster {values.name!r} is missing in {(codes < 0).sum():,} rows. Fill or drop them."
         )
-    if min(len(np.unique(codes[treated])), len(np.unique(codes[~treated]))) < 2:
+    if any(np.ptp(codes[arm == one]) == 0 for one in np.unique(arm)):
         raise InputError(f"An arm lies within one cluster of {values.name!r}. Each needs at least two.")
     return pd.factorize(codes)[0].astype(np.int64)  # in order of appearance, whatever the labels' spelling
 

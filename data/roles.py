@@ -1,15 +1,15 @@
 """Reading the treatment and the outcome: which level is the control, and which counts as the event."""
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from .cells import as_floats, interpret
+from .encoding.cells import as_floats, interpret
+from .encoding.labels import factorize_labels, find_name, label_key, listing
 from .errors import InputError
-from .labels import factorize_labels, find_name, label_key, listing
 
 _MAX_ARMS = 20
 _NO = r"0|false|no|n|none|(no|not|non)[ _-].*"
@@ -20,34 +20,23 @@ _NO_EVENT = re.compile(rf"{_NO}|f|alive|survived|failure|fail|negative|absent")
 _EVENT = re.compile(rf"{_YES}|t|dead|died|success|positive|present")
 
 
-@dataclass(frozen=True)
-class Arms:
-    treated: np.ndarray  # (rows,) bool
-    missing: np.ndarray  # (rows,) bool
-    other: np.ndarray  # (rows,) bool: in neither of the two arms compared
-    control_label: str
-    treated_label: str
-
-
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     y: np.ndarray  # NaN where missing
-    event: str | None = None  # the level read as 1, where the outcome came as labels
+    levels: tuple[str, str] = ("0", "1")  # those read as 0 and as 1, if it is binary
     event_is_evident: bool = True
 
 
-def read_arms(values: pd.Series, control: object = None, treated: object = None) -> Arms:
+def read_arms(values: pd.Series, control: object = None, treated: object = None) -> tuple[str, ...]:
+    """The labels of the arms to compare, the control first."""
     if (count := values.nunique()) > _MAX_ARMS * 5:
         raise _not_arms(values, count)
-    codes, labels = factorize_labels(values)
+    _, labels = factorize_labels(values)
     if len(labels) > _MAX_ARMS:
         raise _not_arms(values, len(labels))
     if len(labels) < 2:
         found = f"only {labels[0]!r}" if labels else "no values"
         raise InputError(f"Treatment {values.name!r} has {found}. Both treated and control rows are needed.")
-    first, second = _choose_arms(str(values.name), labels, control, treated)
-    other = (codes >= 0) & (codes != first) & (codes != second)
-    return Arms(codes == second, codes < 0, other, labels[first], labels[second])
+    return tuple(labels[arm] for arm in _choose_arms(str(values.name), labels, control, treated))
 
 
 def _not_arms(values: pd.Series, count: int) -> InputError:
@@ -106,7 +95,8 @@ def read_outcome(values: pd.Series, event: object = None) -> Outcome:
     else:
         baseline = 1 - find_name(str(event), labels, f"level of {values.name!r} called")
     chosen = int(np.bincount(codes[codes >= 0]).argmin()) if baseline is None else 1 - baseline
-    return Outcome(np.where(codes < 0, np.nan, codes == chosen), labels[chosen], baseline is not None)
+    levels = labels[1 - chosen], labels[chosen]
+    return Outcome(np.where(codes < 0, np.nan, codes == chosen), levels, baseline is not None)
 
 
 def _finite_outcome(values: pd.Series) -> np.ndarray:

@@ -6,9 +6,21 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from .encoder import Encoder
+from .encoding.cells import blank_out, read_numbers
+from .encoding.encoder import Encoder
+from .encoding.labels import codes_among, factorize_labels, label_key, listing
 from .errors import DataWarning, InputError
+from .versions import pending
+
+
+def _list_arms(fields: dict[str, Any]) -> None:
+    fields["arms"] = [fields.pop("control"), fields.pop("treated")]
+
+
+_MIGRATIONS = (_list_arms,)
+_OTHER_SPELLING = {"0": "false", "1": "true", "false": "0", "true": "1"}
 
 
 @dataclass(frozen=True)
@@ -17,9 +29,9 @@ class Schema:
     binary: bool
     outcome: str = "outcome"
     treatment: str = "treatment"
-    control: str = "0"
-    treated: str = "1"
+    arms: tuple[str, ...] = ("0", "1")  # labels by arm number; 0 is the control
     event: str | None = None  # the level of a binary outcome that counts as 1
+    non_event: str | None = None  # the other one, where the outcome came as labels
     cluster: str | None = None
 
     @property
@@ -31,17 +43,13 @@ class Schema:
         return self.encoder.feature_names
 
     @property
-    def n_features(self) -> int:
-        return len(self.feature_names)
-
-    @property
     def measure(self) -> str:
         """What an effect is an effect on, in words."""
         return f"the chance that {self.outcome} is {self.event!r}" if self.binary else self.outcome
 
     @property
     def contrast(self) -> str:
-        return f"{self.treatment} {self.treated!r} against {self.control!r} on {self.measure}"
+        return f"{self.treatment} {listing(self.arms[1:])} against {self.arms[0]!r} on {self.measure}"
 
     def encode(self, X: Any) -> np.ndarray:
         """Raw covariates as a float32 matrix, with a `DataWarning` for values that training never saw."""
@@ -50,13 +58,37 @@ class Schema:
             warnings.warn(remark, DataWarning, stacklevel=3)
         return features
 
+    def encode_arms(self, treatment: pd.Series) -> np.ndarray:
+        """Each row's arm number; -1 where it is missing, and -2 where it is none of `arms`."""
+        return codes_among(blank_out(treatment, self.encoder.missing), self.arms)
+
+    def encode_outcome(self, outcome: pd.Series) -> np.ndarray:
+        """Each row's outcome as in training; NaN where it is missing."""
+        outcome = blank_out(outcome, self.encoder.missing)
+        if not self.binary:
+            return read_numbers(outcome)
+        # Format 1 did not record the other level, which is then the only other one here.
+        others = [
+            label for label in factorize_labels(outcome)[1] if label_key(label) != label_key(self.event)
+        ]
+        levels = [self.non_event or next(iter(others), "0"), self.event]
+        truths = [_OTHER_SPELLING.get(label_key(level), level) for level in levels]
+        codes = np.maximum(codes_among(outcome, levels), codes_among(outcome, truths))
+        if (strange := codes < -1).any():
+            raise InputError(
+                f"Outcome {self.outcome!r} had the levels {listing(levels)} in training, "
+                f"but here holds {str(outcome[strange].iloc[0])!r}. Recode it."
+            )
+        return np.where(codes < 0, np.nan, codes)
+
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps({"version": len(_MIGRATIONS) + 1, **asdict(self)})
 
     @classmethod
     def from_json(cls, text: str) -> "Schema":
-        try:
-            fields = json.loads(text)
-            return cls(**{**fields, "encoder": Encoder.from_dict(fields["encoder"])})
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError("The stored description of the columns is damaged.") from error
+        fields = json.loads(text)
+        for migrate in pending(_MIGRATIONS, fields.pop("version", 1), "The description of the columns"):
+            migrate(fields)
+        return cls(
+            **fields | {"encoder": Encoder.from_dict(fields["encoder"]), "arms": tuple(fields["arms"])}
+        )

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from .cells import as_floats, interpret, is_typed
-from .columns import NumberColumn
-from .encoder import Encoder
+from .encoding.cells import as_floats, interpret, is_typed
+from .encoding.columns import NumberColumn
+from .encoding.encoder import Encoder
+from .encoding.labels import listing
 from .errors import InputError
-from .labels import listing
 
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index|seqn?)$|^id[\W_]|^unnamed: )|[a-z]I[Dd]$")
 _MIN_ROWS = 30

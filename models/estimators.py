@@ -2,42 +2,55 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import fields, replace
-from statistics import NormalDist
-from typing import Any, ClassVar, Self
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.dataset import Dataset
-from ..data.encoder import as_frame
 from ..data.errors import InputError
-from ..data.files import PathLike, replacing
+from ..data.io.files import PathLike
 from ..data.prepare import prepare
-from .bagging import Bag, Bagging
-from .combine import Prediction
-from .crew import Crew, Progress
-from .ensemble import Ensemble
+from ..data.schema import Schema
+from .ensembles.bag import Bag
+from .ensembles.bagging import Bagging
+from .ensembles.boosting import fit_boosted
+from .ensembles.fitted import Fit, FittedModel
+from .ensembles.tempering import fit_tempering
 from .metrics import observed_r2
-from .model_file import model_to_bytes
-from .problem import Problem
+from .model_file import ModelFile
+from .predictor import Predictor
 from .settings import Settings, check_bag_size, whole_number
-from .tempering import fit_tempering
-from .training import Run, check_device
+from .threads import Progress, ThreadPool
+from .training.problem import Problem
+from .training.run import Run, check_device
 
 OnProgress = Callable[[float], None] | None
 
 
-class BaseSTARNet(BaseEstimator):
-    """What the estimators share. Subclasses take every field of `Settings` and implement `fit_dataset`."""
+@dataclass(repr=False, eq=False)  # it writes the constructor that scikit-learn wants: one that only stores
+class BaseSTARNet(Predictor, BaseEstimator):
+    """What the estimators share. The parameters are described on `BaggedSTARNet`."""
 
-    ensemble_type: ClassVar[type[Ensemble]] = Ensemble
-    device: str
-    random_state: int | None
-    n_jobs: int | None = 1
-    ensemble_: Ensemble
+    layers: int = 1
+    width: int = 2
+    activation: str = "tanh"
+    l2: float = 1e-3
+    propensity: bool = False
+    _: KW_ONLY
+    l1: float = 0.0
+    head_penalty: float = 0.0
+    skip: bool = False
+    linear: bool = False
+    slope_penalty: float = 0.0
+    learning_rate: float | None = None
+    steps: int = 2000
+    recipe: str = "short"
+    device: str = "cpu"
+    random_state: int | None = 0
 
     def fit(
         self,
@@ -58,37 +71,16 @@ class BaseSTARNet(BaseEstimator):
     def fit_dataset(self, dataset: Dataset, on_progress: OnProgress = None) -> Self:
         raise NotImplementedError
 
-    def potential_outcomes(self, X: Any) -> np.ndarray:
-        """(rows, 2): the expected outcome, or its probability, under control and under treatment."""
-        return self._predict(X).outcomes
-
-    def effect(self, X: Any) -> np.ndarray:
-        """Each row's treated outcome less its control outcome."""
-        return self._predict(X).effect
-
-    def predict(self, X: Any) -> np.ndarray:
-        """`effect`, under the name that pipelines call."""
-        return self.effect(X)
-
-    def predict_table(self, X: Any, level: float = 0.95) -> pd.DataFrame:
-        """Both outcomes and the effect, with the index of `X`. Only a bag adds an interval at `level`."""
-        prediction = self._predict(X)
-        control, treated = prediction.outcomes.T
-        columns = {"outcome_control": control, "outcome_treated": treated, "effect": prediction.effect}
-        return pd.DataFrame(columns | self._interval_columns(prediction, level), index=as_frame(X).index)
-
-    def save(self, path: PathLike) -> None:
-        """Write the model file, for `load_model` and `starnet predict`."""
+    def model_bytes(self) -> bytes:
         check_is_fitted(self)
-        with replacing(path) as scratch:
-            scratch.write_bytes(model_to_bytes(self))
+        name = next(kind.__name__ for kind in type(self).__mro__ if kind.__name__ in _ESTIMATORS)
+        # The device and the threads describe the machine, not the model.
+        parameters = {k: v for k, v in self.get_params().items() if k not in ("device", "n_jobs")}
+        return ModelFile(name, parameters, self.schema_, self.fit_).to_bytes()
 
-    def _interval_columns(self, prediction: Prediction, level: float) -> dict[str, np.ndarray]:
-        return {}
-
-    def _predict(self, X: Any) -> Prediction:
+    def _fitted(self) -> tuple[Schema, FittedModel]:
         check_is_fitted(self)
-        return self.ensemble_.predict(self.schema_.encode(X), self.n_jobs)
+        return self.schema_, self.fit_.model
 
     def _checked(self, dataset: Dataset, n_members: int) -> tuple[Settings, int]:
         """The settings and the seed, once all the parameters are known to suit the data."""
@@ -99,50 +91,30 @@ class BaseSTARNet(BaseEstimator):
             return settings, secrets.randbits(32)
         return settings, whole_number("random_state", self.random_state, 0, 2**63 - 1)
 
-    def _keep(self, dataset: Dataset, ensemble: Ensemble) -> Self:
-        self.schema_, self.ensemble_ = dataset.schema, ensemble
+    def _keep(self, schema: Schema, fit: Fit, dataset: Dataset | None = None) -> Self:
+        self.schema_, self.fit_ = schema, fit
+        if fit.oob_score is not None:
+            self.oob_score_ = fit.oob_score
+        if dataset is not None and fit.oob_outcomes is not None:
+            self.oob_outcomes_ = dataset.in_input_order(fit.oob_outcomes)
+            self.oob_effect_ = self.oob_outcomes_[:, 1] - self.oob_outcomes_[:, 0]
         return self
-
-    def _keep_out_of_bag(self, dataset: Dataset, outcomes: np.ndarray) -> None:
-        self.oob_score_ = observed_r2(dataset, outcomes)
-        self.oob_outcomes_ = dataset.in_input_order(outcomes)
-        self.oob_effect_ = self.oob_outcomes_[:, 1] - self.oob_outcomes_[:, 0]
 
 
 class STARNet(BaseSTARNet):
     """One two-headed network, trained on every row. The parameters are those of `BaggedSTARNet`."""
-
-    def __init__(
-        self,
-        layers: int = 1,
-        width: int = 2,
-        activation: str = "tanh",
-        l2: float = 1e-3,
-        propensity: bool = False,
-        *,
-        l1: float = 0.0,
-        head_penalty: float = 0.0,
-        skip: bool = False,
-        linear: bool = False,
-        slope_penalty: float = 0.0,
-        learning_rate: float | None = None,
-        steps: int = 2000,
-        recipe: str = "short",
-        device: str = "cpu",
-        random_state: int | None = 0,
-    ) -> None:
-        store_parameters(self, locals())
 
     def fit_dataset(self, dataset: Dataset, on_progress: OnProgress = None) -> Self:
         settings, seed = self._checked(dataset, 1)
         every_row = np.ones((1, len(dataset.y)), np.uint8)
         run = Run(Problem(settings, dataset, seed), range(1), every_row, self.device)
         progress = Progress(settings.steps, on_progress)
-        with Crew(self.n_jobs, progress.tick) as crew:
-            run.advance(settings.steps, crew, progress.add)
-            return self._keep(dataset, run.snapshot(crew)[0])
+        with ThreadPool(self.n_jobs, progress.tick) as threads:
+            run.advance(settings.steps, threads, progress.add)
+            return self._keep(dataset.schema, Fit(Bag(run.snapshot(threads)[0])))
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class BaggedSTARNet(BaseSTARNet):
     """STARNets trained on bootstrap samples, averaged, and scored on the rows that each did not draw.
 
@@ -179,30 +151,8 @@ class BaggedSTARNet(BaseSTARNet):
     >>> low, high = bag.effect_interval(X_new)
     """
 
-    n_members: int
-
-    def __init__(
-        self,
-        layers: int = 1,
-        width: int = 2,
-        activation: str = "tanh",
-        l2: float = 1e-3,
-        propensity: bool = False,
-        *,
-        l1: float = 0.0,
-        head_penalty: float = 0.0,
-        skip: bool = False,
-        linear: bool = False,
-        slope_penalty: float = 0.0,
-        learning_rate: float | None = None,
-        n_members: int = 100,
-        steps: int = 2000,
-        recipe: str = "short",
-        device: str = "cpu",
-        n_jobs: int | None = -1,
-        random_state: int | None = 0,
-    ) -> None:
-        store_parameters(self, locals())
+    n_members: int = 100
+    n_jobs: int | None = -1
 
     def fit_dataset(
         self,
@@ -215,51 +165,69 @@ class BaggedSTARNet(BaseSTARNet):
         on_progress : gets the fraction done, several times a second.
         on_stage : after the first few members, gets their number and the R² expected of the whole bag.
         """
-        return self._keep_bag(dataset, self._bagging(dataset).grow(on_progress, on_stage))
+        return self._keep(dataset.schema, self._bagging(dataset).grow(on_progress, on_stage), dataset)
 
     def staged_fit(self, dataset: Dataset, steps: Iterable[int]) -> Iterator[Self]:
         """Yield this estimator as it stands at each of the given steps of one training run."""
-        for bag in self._bagging(dataset).snapshots(steps):
-            yield self._keep_bag(dataset, bag)
+        for fit in self._bagging(dataset).snapshots(steps):
+            yield self._keep(dataset.schema, fit, dataset)
 
     def temper(self, dataset: Dataset, propensity: np.ndarray) -> Self:
         """After `fit_dataset`, shrink any variation in the effects that the out-of-bag rows do not confirm.
 
         propensity : each row's cross-fitted or known chance of treatment.
         """
-        outcomes = dataset.rows_used(self.oob_outcomes_)
-        if self.ensemble_.tempering is None and (tempering := fit_tempering(dataset, outcomes, propensity)):
-            self.ensemble_ = replace(self.ensemble_, tempering=tempering)
-            self._keep_out_of_bag(dataset, tempering.apply(outcomes, dataset.schema.binary))
+        bag, outcomes = self.fit_.model, self.fit_.oob_outcomes
+        assert isinstance(bag, Bag) and outcomes is not None
+        if bag.tempering is None and (tempering := fit_tempering(dataset, outcomes, propensity)):
+            outcomes = tempering.apply(outcomes, dataset.schema.binary)
+            fit = Fit(replace(bag, tempering=tempering), outcomes, observed_r2(dataset, outcomes))
+            self._keep(dataset.schema, fit, dataset)
         return self
-
-    def effect_interval(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """(low, high) for the mean effect among rows like each one."""
-        low, high = self._interval_columns(self._predict(X), level).values()
-        return low, high
-
-    def _interval_columns(self, prediction: Prediction, level: float) -> dict[str, np.ndarray]:
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-        if len(self.ensemble_) < 2:
-            raise InputError("Intervals come from the spread between members. Train more than one.")
-        reach = NormalDist().inv_cdf((1 + level) / 2) * prediction.effect_sd
-        limit = 1 if self.schema_.binary else np.inf
-        return {
-            "effect_low": np.maximum(prediction.effect - reach, -limit),
-            "effect_high": np.minimum(prediction.effect + reach, limit),
-        }
 
     def _bagging(self, dataset: Dataset) -> Bagging:
         settings, seed = self._checked(dataset, self.n_members)
         return Bagging(settings, dataset, int(self.n_members), seed, self.device, self.n_jobs)
 
-    def _keep_bag(self, dataset: Dataset, bag: Bag) -> Self:
-        self._keep_out_of_bag(dataset, bag.oob_outcomes)
-        return self._keep(dataset, bag.ensemble)
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class BoostedSTARNet(BaseSTARNet):
+    """STARNets trained in turn on resamples that favour badly predicted rows, joined by a weighted median.
+
+    The parameters are those of `BaggedSTARNet`; boosting may stop short of `n_members`. Binary outcomes
+    keep their logistic heads, and are boosted on the error of the probability. There are no intervals.
+
+    Attributes
+    ----------
+    oob_score_, oob_outcomes_, oob_effect_ : as for `BaggedSTARNet`, from the members that did not draw each
+        row. Whether a row is drawn depends on its own outcome, so this score is not free of bias: use it to
+        compare boosted models with each other, and a bag for inference.
+    """
+
+    n_members: int = 10
+    n_jobs: int | None = -1
+
+    def fit_dataset(self, dataset: Dataset, on_progress: OnProgress = None) -> Self:
+        if dataset.cluster is not None:
+            raise InputError("Boosting draws single rows, so it cannot respect clusters. Use BaggedSTARNet.")
+        settings, seed = self._checked(dataset, self.n_members)
+        problem = Problem(settings, dataset, seed)
+        fit = fit_boosted(problem, dataset, self.n_members, self.device, self.n_jobs, on_progress)
+        return self._keep(dataset.schema, fit, dataset)
 
 
-def store_parameters(estimator: BaseSTARNet, arguments: dict[str, Any]) -> None:
-    """scikit-learn reads parameters from the constructor's signature, and wants each stored untouched."""
-    for name in arguments.keys() - {"self"}:
-        setattr(estimator, name, arguments[name])
+_ESTIMATORS = {kind.__name__: kind for kind in (STARNet, BaggedSTARNet, BoostedSTARNet)}
+
+
+def load_model(path: PathLike) -> Any:
+    """The fitted estimator that `save` or `starnet export` wrote."""
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the model file {path}: {error.strerror}.") from error
+    return model_from_bytes(content, str(path))
+
+
+def model_from_bytes(content: bytes, name: str = "The stored model") -> Any:
+    file = ModelFile.from_bytes(content, name)
+    return _ESTIMATORS[file.estimator](**file.parameters)._keep(file.schema, file.fit)

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from ..data.errors import DataWarning
-from ..data.files import PathLike
+from ..data.io.files import PathLike
+from ..data.io.tables import TableFile
+from ..data.io.user_table import read_covariates
+from ..data.io.writing import check_table_name, write_table
 from ..data.schema import Schema
-from ..data.tables import TableFile
-from ..data.user_table import read_covariates
-from ..data.writing import check_table_name, write_table
-from .model_file import load_model
+from .estimators import load_model
 
 _SLICE_ROWS = 50_000
 

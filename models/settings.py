@@ -103,10 +103,10 @@ def loosened(settings: Settings) -> Settings | None:
 def training_work(settings: Settings, dataset: Dataset, n_members: int) -> float:
     """The cost of training and scoring a bag, in nominal core-seconds: a formula, so that budgets repeat."""
     rows, features = dataset.x.shape
-    in_bag = 0.632 * np.bincount(dataset.treated, minlength=2)
+    in_bag = 0.632 * np.bincount(dataset.arm)
     batch = float(np.minimum(in_bag, BATCH_ROWS_PER_ARM).sum())
     units = settings.layers * settings.width
-    readers = (settings.width if units else 2) + 2 * settings.linear
+    readers = (settings.width if units else dataset.n_arms) + dataset.n_arms * settings.linear
     products = 2 * features * readers + 3 * max(units - settings.width, 0) * settings.width
     # Other work, as the number of multiply-adds that would take as long.
     gathering = 16 * features if in_bag.max() > BATCH_ROWS_PER_ARM else 0

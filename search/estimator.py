@@ -3,32 +3,31 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import optuna
-import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.dataset import Dataset
 from ..data.errors import InputError
-from ..data.files import PathLike
+from ..data.io.files import PathLike
 from ..data.prepare import prepare
-from ..models.average_effect import average_effect, group_effects
-from ..models.doubly_robust import AverageEffect
-from .catalog import create_study
-from .config import load_config, load_preset
-from .database import Database
-from .pool import check_resources, run_studies
 from .progress import show_progress
 from .quiet import quiet_optuna
-from .spec import Spec
-from .stored import StoredStudy
+from .results import Results, Snapshot
+from .storage.catalog import register_study
+from .storage.database import Database
+from .storage.record import StudyRecord
+from .strategy.config import load_config, load_preset
+from .strategy.spec import Spec
+from .workers.pool import check_resources, run_studies
 
 
-class STARNetSearch(BaseEstimator):
+@dataclass(repr=False, eq=False)
+class STARNetSearch(Results, BaseEstimator):
     """Searches for the bagged STARNet with the best out-of-bag R², and answers from that bag.
 
     Parameters
@@ -46,14 +45,7 @@ class STARNetSearch(BaseEstimator):
     random_state : fixes bags, weights and proposals. None takes the preset's seed, which is 0 unless set.
     verbose : show progress on standard error.
 
-    Attributes
-    ----------
-    study_ : the plain `optuna.Study`.
-    best_estimator_, best_params_, best_score_ : the chosen bag, its settings and its out-of-bag R².
-    oob_outcomes_ : (rows, 2) control and treated outcomes of the rows given to `fit`, each from the
-        members that did not train on it. NaN where a row was dropped.
-    oob_effect_ : (rows,) their difference.
-    dataset_ : the encoded rows, kept for `average_effect` and reports.
+    `starnet.search.results.Results` lists what a fitted search holds.
 
     Examples
     --------
@@ -62,38 +54,21 @@ class STARNetSearch(BaseEstimator):
     >>> search.average_effect().estimate
     """
 
-    def __init__(
-        self,
-        preset: str = "auto",
-        *,
-        config: PathLike | Spec | None = None,
-        storage: str | None = None,
-        study_name: str | None = None,
-        n_trials: int | None = None,
-        n_members: int | None = None,
-        steps: int | None = None,
-        pruning: bool = True,
-        timeout: float | None = None,
-        workers: int = 1,
-        n_jobs: int = -1,
-        device: str = "cpu",
-        random_state: int | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.preset = preset
-        self.config = config
-        self.storage = storage
-        self.study_name = study_name
-        self.n_trials = n_trials
-        self.n_members = n_members
-        self.steps = steps
-        self.pruning = pruning
-        self.timeout = timeout
-        self.workers = workers
-        self.n_jobs = n_jobs
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+    preset: str = "auto"
+    _: KW_ONLY
+    config: PathLike | Spec | None = None
+    storage: str | None = None
+    study_name: str | None = None
+    n_trials: int | None = None
+    n_members: int | None = None
+    steps: int | None = None
+    pruning: bool = True
+    timeout: float | None = None
+    workers: int = 1
+    n_jobs: int = -1
+    device: str = "cpu"
+    random_state: int | None = None
+    verbose: bool = False
 
     def fit(
         self,
@@ -122,7 +97,7 @@ class STARNetSearch(BaseEstimator):
         """Run the search on rows that are already encoded, such as `starnet.data.load_source` gives."""
         spec = self._spec()
         with self._database() as database:
-            stored = create_study(database, dataset, spec, self.study_name)
+            stored = register_study(database, dataset, spec, self.study_name)
             with show_progress([stored], self.timeout, enabled=self.verbose) as on_progress:
                 resources: dict[str, Any] = {
                     "workers": self.workers,
@@ -130,64 +105,17 @@ class STARNetSearch(BaseEstimator):
                     "device": self.device,
                 }
                 run_studies([stored], **resources, timeout=self.timeout, on_progress=on_progress)
-            best = stored.best()
-            self.best_estimator_ = stored.model(best.number).set_params(n_jobs=self.n_jobs)
-            self._oob_outcomes = stored.oob_outcomes(best.number)
-            self._propensity = stored.propensity(dataset)
-            self.study_ = _in_memory(stored) if self.storage is None else stored.study
-        self.dataset_ = dataset
-        self.best_params_, self.best_score_ = best.params, best.score
-        self.oob_score_ = best.score
-        self.oob_outcomes_ = dataset.in_input_order(self._oob_outcomes)
-        self.oob_effect_ = self.oob_outcomes_[:, 1] - self.oob_outcomes_[:, 0]
+            snapshot = Snapshot(stored)
+            snapshot.dataset = dataset  # it has the rows' index, which is not stored
+            if self.storage is None:
+                snapshot.study, snapshot.files = _in_memory(stored), []
+            snapshot.detach()
+        self.snapshot_ = snapshot
         return self
 
-    def effect(self, X: Any) -> np.ndarray:
-        """Each row's treated outcome less its control outcome. For the training rows, see `oob_effect_`."""
-        return self._best.effect(X)
-
-    def predict(self, X: Any) -> np.ndarray:
-        """`effect`, under the name that pipelines call."""
-        return self.effect(X)
-
-    def effect_interval(self, X: Any, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
-        """(low, high) for the mean effect among rows like each one."""
-        return self._best.effect_interval(X, level=level)
-
-    def potential_outcomes(self, X: Any) -> np.ndarray:
-        """Each row's expected outcome under control and under treatment."""
-        return self._best.potential_outcomes(X)
-
-    def predict_table(self, X: Any, level: float = 0.95) -> pd.DataFrame:
-        """Both outcomes, the effect and its interval, with the index of `X`."""
-        return self._best.predict_table(X, level=level)
-
-    def average_effect(
-        self, estimand: str = "ATE", *, propensity: Any = None, level: float = 0.95
-    ) -> AverageEffect:
-        """The doubly robust "ATE", "ATT" or "ATO". Under poor overlap, `.estimand` says which it became."""
+    def snapshot(self) -> Snapshot:
         check_is_fitted(self)
-        propensity = self._propensity if propensity is None else propensity
-        return average_effect(self.dataset_, self._oob_outcomes, estimand, propensity=propensity, level=level)
-
-    def group_effects(
-        self, by: Any, estimand: str = "ATE", *, propensity: Any = None, level: float = 0.95
-    ) -> pd.DataFrame:
-        """`average_effect` within groups. `by` is a covariate's name, or one label for each row."""
-        check_is_fitted(self)
-        propensity = self._propensity if propensity is None else propensity
-        return group_effects(
-            self.dataset_, self._oob_outcomes, by, estimand, propensity=propensity, level=level
-        )
-
-    def save(self, path: PathLike) -> None:
-        """Write the best model's file, for `starnet.models.load_model` and `starnet predict`."""
-        self._best.save(path)
-
-    @property
-    def _best(self) -> Any:
-        check_is_fitted(self)
-        return self.best_estimator_
+        return self.snapshot_
 
     def _spec(self) -> Spec:
         check_resources(self.workers, self.n_jobs, self.timeout, self.device)
@@ -217,7 +145,7 @@ class STARNetSearch(BaseEstimator):
             yield stack.enter_context(Database(url, create=True))
 
 
-def _in_memory(stored: StoredStudy) -> optuna.Study:
+def _in_memory(stored: StudyRecord) -> optuna.Study:
     memory = optuna.storages.InMemoryStorage()
     with quiet_optuna():
         optuna.copy_study(from_study_name=stored.name, from_storage=stored.database.optuna, to_storage=memory)

@@ -7,28 +7,26 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from sqlalchemy import Connection
 
-from .. import models
+from ..models.estimators import BaggedSTARNet, BoostedSTARNet, STARNet
+from ..models.inference.selection_losses import selection_losses
 from ..models.metrics import holdout_metrics, observed_r2
-from ..models.model_file import model_to_bytes
-from ..models.selection_losses import cross_fit_nuisances, selection_losses
+from ..models.nuisance.nuisances import Nuisances
 from ..models.settings import training_work
-from .blobs import array_from_bytes, array_to_bytes, read_blob, write_blob
-from .claims import Result
-from .ledger import State
-from .space import Params
-from .spec import Spec
-from .stored import NUISANCES_BLOB, StoredStudy
+from .storage.blobs import array_to_bytes, read_blob, write_blob
+from .storage.record import NUISANCES_BLOB, StudyRecord
+from .strategy.space import Params
+from .strategy.spec import Spec
+from .trial import Result, State
 
 
 def build_estimator(spec: Spec, params: Params, device: str = "cpu", n_jobs: int = -1) -> Any:
     options = dataclasses.asdict(spec.settings(params))
     options.update(device=device, random_state=spec.seed)
     if spec.estimator == "single":
-        return models.STARNet(**options)
-    ensemble = models.BaggedSTARNet if spec.estimator == "bagged" else models.BoostedSTARNet
+        return STARNet(**options)
+    ensemble = BaggedSTARNet if spec.estimator == "bagged" else BoostedSTARNet
     return ensemble(**options, n_members=spec.members, n_jobs=n_jobs)
 
 
@@ -38,7 +36,7 @@ class _Pruned(Exception):
 
 
 class TrainingObjective:
-    def __init__(self, study: StoredStudy, device: str = "cpu", n_jobs: int = -1) -> None:
+    def __init__(self, study: StudyRecord, device: str = "cpu", n_jobs: int = -1) -> None:
         self._study, self._spec, self._dataset = study, study.spec, study.dataset()
         self._device, self._n_jobs = device, n_jobs
 
@@ -63,7 +61,10 @@ class TrainingObjective:
             return Result(State.PRUNED, stop.score, work, time.perf_counter() - started)
         seconds = time.perf_counter() - started
         losses = self._losses(model)
-        if self._spec.temper and model.temper(self._dataset, self._nuisances[:, 2]).ensemble_.tempering:
+        if (
+            self._spec.temper
+            and model.temper(self._dataset, self._nuisances.propensity.scores[:, 1]).fit_.model.tempering
+        ):
             # Ties go by the untempered loss, or a trial would gain by noise that is then taken from it.
             losses = self._losses(model) | {"cautious_r_loss": losses["cautious_r_loss"]}
         stored = self._stored(model) if self._spec.keep_models else {}
@@ -78,31 +79,31 @@ class TrainingObjective:
         if self._spec.estimator != "single":
             return model.oob_score_
         # It saw every row, so this is no basis for choosing.
-        return observed_r2(self._dataset, model.ensemble_.predict(self._dataset.x, self._n_jobs).outcomes)
+        return observed_r2(self._dataset, model.fit_.model.predict(self._dataset.x, self._n_jobs).outcomes)
 
     def _test_metrics(self, model: Any) -> dict[str, float]:
         if (test := self._dataset.test) is None:
             return {}
-        metrics = holdout_metrics(model.ensemble_.predict(test.x, self._n_jobs).outcomes, test)
+        metrics = holdout_metrics(model.fit_.model.predict(test.x, self._n_jobs).outcomes, test)
         return {f"test_{name}": value for name, value in metrics.items()}
 
     def _losses(self, model: Any) -> dict[str, float]:
         if not self._spec.selection_losses or self._spec.estimator == "single":
             return {}
-        return selection_losses(self._dataset, self._nuisances, self._dataset.rows_used(model.oob_outcomes_))
+        return selection_losses(self._dataset, self._nuisances, model.fit_.oob_outcomes)
 
     def _stored(self, model: Any) -> dict[str, Any]:
         single = self._spec.estimator == "single"
-        outcomes = None if single else array_to_bytes(self._dataset.rows_used(model.oob_outcomes_))
-        return {"model": model_to_bytes(model), "outcomes": outcomes}
+        outcomes = None if single else array_to_bytes(model.fit_.oob_outcomes)
+        return {"model": model.model_bytes(), "outcomes": outcomes}
 
     @cached_property
-    def _nuisances(self) -> np.ndarray:
+    def _nuisances(self) -> Nuisances:
         """The first worker to need them fits them, and every trial of the study is judged on that fit."""
         study = self._study
         if (content := study.blob(NUISANCES_BLOB)) is not None:
-            return array_from_bytes(content)
-        fitted = array_to_bytes(cross_fit_nuisances(self._dataset, self._spec.seed))
+            return Nuisances.from_bytes(content)
+        fitted = Nuisances.fit(self._dataset, self._spec.seed).to_bytes()
 
         def store_unless_stored(connection: Connection) -> bytes:
             if (first := read_blob(connection, study.id, NUISANCES_BLOB)) is not None:
@@ -110,4 +111,4 @@ class TrainingObjective:
             write_blob(connection, study.id, NUISANCES_BLOB, fitted)
             return fitted
 
-        return array_from_bytes(study.database.write(store_unless_stored, lock=study.id))
+        return Nuisances.from_bytes(study.database.write(store_unless_stored, lock=study.id))

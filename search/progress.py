@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from .status import Status, duration, read_status
-from .stored import StoredStudy
-from .worker import OnProgress
+from .storage.record import StudyRecord
+from .workers.worker import OnProgress
 
 _READ_SECONDS = 0.5
 _LOG_SECONDS = 15.0
@@ -18,7 +18,7 @@ _LOG_SECONDS = 15.0
 
 @contextmanager
 def show_progress(
-    studies: Sequence[StoredStudy], timeout: float | None, enabled: bool = True
+    studies: Sequence[StudyRecord], timeout: float | None, enabled: bool = True
 ) -> Iterator[OnProgress | None]:
     """Yield the `on_progress` for `run_studies`."""
     if not enabled:
@@ -35,21 +35,21 @@ def show_progress(
 
 
 class _Display:
-    def __init__(self, bar: Progress, studies: Sequence[StoredStudy], timeout: float | None) -> None:
+    def __init__(self, bar: Progress, studies: Sequence[StudyRecord], timeout: float | None) -> None:
         self._bar = bar
         self._task = bar.add_task("Starting", total=len(studies), detail="")
         self._count = len(studies)
         self._timeout = timeout
         self._started = self._logged = time.monotonic()
         self._read = 0.0
-        self._unread: dict[str, StoredStudy] = {}  # served since the last read
+        self._unread: dict[str, StudyRecord] = {}  # served since the last read
         self._fractions = {
             study.id: status.fraction() for study, status in zip(studies, read_status(studies), strict=True)
         }
         self._done_at_start = sum(self._fractions.values())
         self._first_progress: tuple[float, float] | None = None  # the share done, and when
 
-    def update(self, study: StoredStudy, trial_fraction: float) -> None:
+    def update(self, study: StudyRecord, trial_fraction: float) -> None:
         now = time.monotonic()
         self._unread[study.id] = study
         if now - self._read < _READ_SECONDS:

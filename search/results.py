@@ -1,77 +1,134 @@
-"""What a search found, as plain records."""
+"""What a search found: the one object behind `STARNetSearch`, `open_study`, the commands and the report."""
 
-import json
-import math
-import statistics
-from collections import defaultdict
-from collections.abc import Sequence
+import logging
+from functools import cached_property
 from typing import Any
 
-from optuna.trial import FrozenTrial
-from sqlalchemy import Connection, text
+import numpy as np
+import optuna
 
-from .selection import ranked
-from .stored import StoredStudy
+from ..data.dataset import Dataset
+from ..data.errors import InputError
+from ..data.schema import Schema
+from ..models.ensembles.fitted import FittedModel
+from ..models.inference.analysis import Analysis, CrossFit
+from ..models.nuisance.nuisances import Nuisances
+from ..models.predictor import Predictor
+from .storage.blobs import array_from_bytes
+from .storage.record import NUISANCES_BLOB, StudyRecord, model_blob, outcomes_blob
 
-
-def trial_records(study: StoredStudy) -> list[dict[str, Any]]:
-    """One flat record for each trial, best first: number, state, score, settings and attributes."""
-    entries, attributes = study.database.read(lambda c: (study.ledger.read(c), _attributes(c, study)))
-    rank = {entry.number: place for place, entry in enumerate(ranked(entries))}
-    entries.sort(key=lambda e: (rank.get(e.number, math.inf), math.inf if e.score is None else -e.score))
-    return [
-        {"number": entry.number, "state": entry.state, study.spec.metric: entry.score}
-        | {name: entry.params[name] for name in study.spec.space}
-        | dict(sorted(attributes[entry.number].items()))
-        for entry in entries
-    ]
+logger = logging.getLogger(__name__)
 
 
-def _attributes(connection: Connection, study: StoredStudy) -> dict[int, dict[str, Any]]:
-    """Straight from Optuna's tables: its own reader takes a second over two thousand trials."""
-    query = text(
-        "SELECT number, key, value_json FROM trials JOIN trial_user_attributes USING (trial_id) "
-        "WHERE study_id = :study"
-    )
-    attributes: dict[int, dict[str, Any]] = defaultdict(dict)
-    for number, key, value in connection.execute(query, {"study": study.optuna_id()}):
-        attributes[number][key] = json.loads(value)
-    return attributes
+class Snapshot:
+    """A study as it stood when read, answering from trial `number` or the best. Parts load on first use."""
+
+    def __init__(self, record: StudyRecord, number: int | None = None) -> None:
+        self._record = record
+        self.name, self.spec, self.best = record.name, record.spec, record.entry(number)
+        self.files = record.database.files  # what no output may overwrite
+
+    @cached_property
+    def study(self) -> optuna.Study:
+        return self._record.study
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        return self._record.dataset()
+
+    @cached_property
+    def model_bytes(self) -> bytes:
+        return self._record.blob(model_blob(self.best.number)) or self._retrained.model_bytes()
+
+    @cached_property
+    def estimator(self) -> Any:
+        from ..models.estimators import model_from_bytes  # torch is loaded only to predict
+
+        return model_from_bytes(self.model_bytes)
+
+    @cached_property
+    def cross_fit(self) -> CrossFit:
+        if self.spec.estimator == "single":
+            raise InputError(f"{self.name} trains single networks, which have no out-of-bag rows.")
+        content = self._record.blob(outcomes_blob(self.best.number))
+        outcomes = self._retrained.fit_.oob_outcomes if content is None else array_from_bytes(content)
+        return CrossFit(self.dataset, outcomes, self._nuisances.propensity if self._nuisances else None)
+
+    def detach(self) -> None:
+        """Load every part, so that the database may go."""
+        for part in ("study", "model_bytes", "cross_fit"):
+            getattr(self, part)
+        del self._record
+
+    @cached_property
+    def _nuisances(self) -> Nuisances | None:
+        content = self._record.blob(NUISANCES_BLOB)
+        return None if content is None else Nuisances.from_bytes(content)
+
+    @cached_property
+    def _retrained(self) -> Any:
+        from .objective import build_estimator
+
+        self._record.check_release()
+        logger.info(f"The model of trial {self.best.number} is not stored. Retraining it from its seed.")
+        model = build_estimator(self.spec, self.best.params).fit_dataset(self.dataset)
+        if self.spec.temper and self._nuisances:
+            model.temper(self.dataset, self._nuisances.propensity.scores[:, 1])
+        return model
 
 
-def study_result(study: StoredStudy) -> dict[str, Any]:
-    """The best trial, the average effect that it gives, and its test metrics where the truth is known."""
-    best = study.best_trial()
-    result = {
-        "study": study.name,
-        "realisation": study.about["realisation"],
-        "best": {"number": best.number, "params": best.params, study.spec.metric: best.value},
-        "rows_used": study.about["rows"],
-        "ate": None,
-    }
-    if study.spec.estimator != "single":
-        from ..models.average_effect import effect_summary  # slow to import, and `trials` has no need of it
+class Results(Predictor, Analysis):
+    """Predictions for new rows, average effects, and these attributes.
 
-        dataset = study.dataset()
-        result |= effect_summary(dataset, study.oob_outcomes(best.number), study.propensity(dataset))
-    if metrics := _test_metrics(best):
-        result["test"] = metrics
-    return result
+    study_ : the plain `optuna.Study`.
+    best_estimator_, best_params_, best_score_ : the best trial's bag, its settings and its out-of-bag R².
+    oob_outcomes_ : (rows, arms) outcomes of the rows that were given, each from the members that did not
+        train on it. NaN where a row was dropped.
+    oob_effect_ : (rows,) the treated outcome less the control's.
+    dataset_ : the encoded rows.
+    """
 
+    n_jobs: int | None = -1
 
-def summarise(results: Sequence[dict[str, Any]]) -> dict[str, dict[str, float]]:
-    """The mean, median and standard error of each test metric over two or more realisations."""
-    summary = {}
-    for name in results[0].get("test", {}):
-        values = [result["test"][name] for result in results if name in result.get("test", {})]
-        if len(values) > 1:
-            summary[name] = {
-                "mean": statistics.fmean(values),
-                "median": statistics.median(values),
-                "standard_error": statistics.stdev(values) / math.sqrt(len(values)),
-            }
-    return summary
+    def snapshot(self) -> Snapshot:
+        raise NotImplementedError
 
+    @property
+    def study_(self) -> optuna.Study:
+        return self.snapshot().study
 
-def _test_metrics(trial: FrozenTrial) -> dict[str, float]:
-    return {name.removeprefix("test_"): v for name, v in trial.user_attrs.items() if name.startswith("test_")}
+    @property
+    def dataset_(self) -> Dataset:
+        return self.snapshot().dataset
+
+    @property
+    def best_estimator_(self) -> Any:
+        return self.snapshot().estimator.set_params(n_jobs=self.n_jobs)
+
+    @property
+    def best_params_(self) -> dict[str, Any]:
+        return dict(self.snapshot().best.params)
+
+    @property
+    def best_score_(self) -> float | None:
+        return self.snapshot().best.score
+
+    oob_score_ = best_score_
+
+    @property
+    def oob_outcomes_(self) -> np.ndarray:
+        return self.dataset_.in_input_order(self.cross_fit().oob_outcomes)
+
+    @property
+    def oob_effect_(self) -> np.ndarray:
+        control, treated = self.oob_outcomes_.T
+        return treated - control
+
+    def cross_fit(self) -> CrossFit:
+        return self.snapshot().cross_fit
+
+    def model_bytes(self) -> bytes:
+        return self.snapshot().model_bytes
+
+    def _fitted(self) -> tuple[Schema, FittedModel]:
+        return self.snapshot().estimator._fitted()

@@ -9,11 +9,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from .budget import Budget
-from .heartbeat import live_workers
-from .ledger import Entry, State
-from .selection import ranked
-from .stored import StoredStudy
+from .storage.record import StudyRecord
+from .strategy.budget import Budget
+from .strategy.selection import ranked
+from .trial import Entry, State
+from .workers.heartbeat import live_workers
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Status:
         return next(iter(ranked(self.entries)), None)
 
     @property
-    def mishaps(self) -> list[Entry]:
+    def failures(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.reason is not None]
 
     def fraction(self, worker_share: float = 0.0) -> float:
@@ -86,10 +86,10 @@ class Status:
                     "number": e.number,
                     "params": e.params,
                     "state": e.state,
-                    "times": e.mishaps,
+                    "times": e.failures,
                     "reason": e.reason,
                 }
-                for e in self.mishaps
+                for e in self.failures
             ],
         }
 
@@ -98,7 +98,7 @@ def duration(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
 
 
-def read_status(studies: Sequence[StoredStudy]) -> list[Status]:
+def read_status(studies: Sequence[StudyRecord]) -> list[Status]:
     """The status of studies of one database, all at the same moment."""
     database = studies[0].database
 
@@ -109,7 +109,7 @@ def read_status(studies: Sequence[StoredStudy]) -> list[Status]:
     return database.read(read)
 
 
-def _status(connection: Connection, study: StoredStudy, workers: list[Row]) -> Status:
+def _status(connection: Connection, study: StudyRecord, workers: list[Row]) -> Status:
     entries, row = study.ledger.read(connection), study.row(connection)
     budget = Budget(row.max_trials, row.max_work)
     possible = study.spec.size - sum(entry.state == State.FAIL for entry in entries)

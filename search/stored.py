@@ -1,192 +1,42 @@
-"""Reading one study from the database."""
+"""Studies in a database, which answer all that a fitted search does."""
 
-from __future__ import annotations
+from typing import Any
 
-import json
-import logging
-import re
-from functools import cached_property
-from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-import optuna
-from sqlalchemy import Connection, Row, select
-
-from ..data.errors import InputError, StarnetError
-from . import tables
-from .blobs import array_from_bytes, read_blob
-from .database import Database
-from .errors import StorageError, StudyNotFound
-from .ledger import Entry, Ledger
-from .pruning import MarginPruner
-from .selection import ranked
-from .spec import Spec
-
-if TYPE_CHECKING:
-    from ..data.dataset import Dataset
-    from ..models.propensity import Propensity
-
-RELEASE = version("starnet-search")
-ID_ATTRIBUTE = "starnet_id"
-DATASET_BLOB = "dataset"
-NUISANCES_BLOB = "nuisances"
-
-logger = logging.getLogger(__name__)
+from ..data.dataset import Dataset
+from .results import Results, Snapshot
+from .storage.catalog import Storage, find_studies, find_study, register_study
+from .storage.database import Database
+from .storage.record import StudyRecord
+from .strategy.spec import Spec
 
 
-def model_blob(number: int) -> str:
-    return f"model {number}"
+class StoredStudy(StudyRecord, Results):
+    """A study with its results, which follow the trials that workers go on to finish."""
 
+    def __init__(self, record: StudyRecord) -> None:
+        super().__init__(record.database, record.name, record._row)
+        self._snapshot: Snapshot | None = None
 
-def outcomes_blob(number: int) -> str:
-    return f"outcomes {number}"
-
-
-class StoredStudy:
-    """A study with its settings, its data and its best models. `starnet.search.open_study` returns one."""
-
-    def __init__(self, database: Database, name: str, row: Row) -> None:
-        self.database = database
-        self.name = name
-        self.id: str = row.study
-        self.release: str = row.release
-        self.fingerprint: str = row.fingerprint
-        self.about: dict[str, Any] = row.about
-        self.ledger = Ledger(self.id)
-        self._spec_json: str = row.spec
-
-    @cached_property
-    def spec(self) -> Spec:
-        try:
-            return Spec(**json.loads(self._spec_json))
-        except (InputError, TypeError) as error:
-            raise StarnetError(f"{self._other_release} It cannot read the settings: {error}") from None
-
-    @cached_property
-    def study(self) -> optuna.Study:
-        """The plain Optuna study."""
-        pruner = MarginPruner(self.spec.pruning, self.about["rows"])
-        return optuna.load_study(study_name=self.name, storage=self.database.optuna, pruner=pruner)
-
-    @property
-    def file_stem(self) -> str:
-        """The name, made safe as the start of a file's name."""
-        return re.sub(r"[^\w-]+", "-", self.name).strip("-") or "study"
-
-    def check_release(self) -> None:
-        """Trials of one study must be trained alike, which only releases of one minor version promise."""
-        if self.release.split(".")[:2] != RELEASE.split(".")[:2]:
-            raise StarnetError(f"{self._other_release} Their trials may differ, so install {self.release}.")
-
-    def entries(self) -> list[Entry]:
-        return self.database.read(self.ledger.read)
-
-    def best(self) -> Entry:
-        entries = self.entries()
-        if completed := ranked(entries):
-            return completed[0]
-        reasons = [entry.reason for entry in entries if entry.reason and not entry.open]
-        advice = f"The last one failed: {reasons[-1]}" if reasons else "Run `starnet worker` to train some."
-        raise StarnetError(f"No trial of {self.name} has completed. {advice}")
-
-    def best_trial(self) -> optuna.trial.FrozenTrial:
-        number, storage = self.best().number, self.database.optuna
-        return self.database.read(lambda _: storage.get_trial(self.trial_id(number)))
-
-    def dataset(self) -> Dataset:
-        """The encoded rows, read from the database at each call."""
-        from ..data.dataset import Dataset
-
-        content = self.blob(DATASET_BLOB)
-        if content is None:
-            raise StudyNotFound(f"The data of {self.name} are no longer in {self.database.name}.")
-        return Dataset.from_bytes(content)
-
-    def oob_outcomes(self, number: int | None = None) -> np.ndarray:
-        """A trial's out-of-bag control and treated outcomes, (rows, 2); the best trial's by default."""
-        entry = self._entry(number)
-        if (content := self.blob(outcomes_blob(entry.number))) is not None:
-            return array_from_bytes(content)
-        if self.spec.estimator == "single":
-            raise InputError(f"{self.name} trains single networks, which have no out-of-bag rows.")
-        return self.dataset().rows_used(self._retrain(entry).oob_outcomes_)
-
-    def propensity(self, dataset: Dataset) -> Propensity:
-        """What `estimate_propensity` gives for the study's dataset, without a second fit if it is stored."""
-        from ..models.propensity import Propensity, estimate_propensity
-
-        if dataset.propensity is None and (content := self.blob(NUISANCES_BLOB)) is not None:
-            return Propensity(array_from_bytes(content)[:, 2], "cross-fitted")
-        return estimate_propensity(dataset)
+    def snapshot(self) -> Snapshot:
+        if self._snapshot is None or self._snapshot.best != self.best():
+            self._snapshot = Snapshot(self)
+        return self._snapshot
 
     def model(self, number: int | None = None) -> Any:
         """A trial's fitted estimator, the best by default: as stored, or else retrained from its seed."""
-        from ..models.model_file import model_from_bytes
+        return Snapshot(self, number).estimator
 
-        entry = self._entry(number)
-        content = self.blob(model_blob(entry.number))
-        return self._retrain(entry) if content is None else model_from_bytes(content)
 
-    def model_bytes(self, number: int | None = None) -> bytes:
-        """The content of that model's file."""
-        entry = self._entry(number)
-        if (content := self.blob(model_blob(entry.number))) is not None:
-            return content
-        from ..models.model_file import model_to_bytes
+def create_study(database: Database, dataset: Dataset, spec: Spec, name: str | None = None) -> StoredStudy:
+    """Create the study, or resume the one that has the same data and spec, with the budget given now."""
+    return StoredStudy(register_study(database, dataset, spec, name))
 
-        return model_to_bytes(self._retrain(entry))
 
-    def blob(self, name: str) -> bytes | None:
-        return self.database.read(lambda connection: read_blob(connection, self.id, name))
+def open_studies(storage: Storage = None, name: str | None = None) -> list[StoredStudy]:
+    """All the studies; or the one called `name`; or else its realisations NAME-1, NAME-2 and so on."""
+    return [StoredStudy(record) for record in find_studies(storage, name)]
 
-    def row(self, connection: Connection) -> Row:
-        """The parts of the study's record that change: its budget and whether it has finished."""
-        columns = tables.studies.c
-        query = select(columns.max_trials, columns.max_work, columns.finished).where(columns.study == self.id)
-        if (row := connection.execute(query).first()) is None:
-            raise StudyNotFound(f"The study {self.name} was deleted.")
-        return row
 
-    def optuna_id(self) -> int:
-        """Optuna's id for the study, following it if it was renamed in the dashboard."""
-        storage = self.database.optuna
-        try:
-            study_id = storage.get_study_id_from_name(self.name)
-            if storage.get_study_user_attrs(study_id).get(ID_ATTRIBUTE) == self.id:
-                return study_id
-        except KeyError:
-            pass
-        for study in storage.get_all_studies():
-            if study.user_attrs.get(ID_ATTRIBUTE) == self.id:
-                self.name = study.study_name
-                vars(self).pop("study", None)
-                return storage.get_study_id_from_name(self.name)
-        raise StudyNotFound(f"The study {self.name} was deleted.")
-
-    def trial_id(self, number: int) -> int:
-        try:
-            return self.database.optuna.get_trial_id_from_study_id_trial_number(self.optuna_id(), number)
-        except KeyError:
-            raise StorageError(f"Trial {number} of {self.name} is missing from Optuna's tables.") from None
-
-    @property
-    def _other_release(self) -> str:
-        return f"The study {self.name} was made by starnet-search {self.release}, and this is {RELEASE}."
-
-    def _entry(self, number: int | None) -> Entry:
-        if number is None:
-            return self.best()
-        for entry in self.entries():
-            if entry.number == number:
-                return entry
-        raise InputError(f"{self.name} has no trial {number}. `starnet trials` lists those that it has.")
-
-    def _retrain(self, entry: Entry) -> Any:
-        from .objective import build_estimator
-
-        self.check_release()
-        logger.info(f"The model of trial {entry.number} is not stored. Retraining it from its seed.")
-        dataset = self.dataset()
-        model = build_estimator(self.spec, entry.params).fit_dataset(dataset)
-        return model.temper(dataset, self.propensity(dataset).scores) if self.spec.temper else model
+def open_study(storage: Storage = None, name: str | None = None) -> StoredStudy:
+    """The study called `name`, which can be left out where the database holds only one."""
+    return StoredStudy(find_study(storage, name))

@@ -1,5 +1,5 @@
-from .correlation import CorrelationAnalysis as CorrelationAnalysis
-from .correlation import correlate as correlate
+from .correlation.analysis import CorrelationAnalysis as CorrelationAnalysis
+from .correlation.analysis import correlate as correlate
 from .paper.experiments import reproduce as reproduce
 from .paper.plan import Plan as Plan
-from .report import write_report as write_report
+from .report.page import write_report as write_report

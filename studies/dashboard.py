@@ -15,13 +15,13 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 import optuna_dashboard
 
 from ..data.errors import InputError, StarnetError
-from ..search.catalog import open_studies, sweep
-from ..search.database import Database
 from ..search.errors import StudyNotFound
-from ..search.ledger import State
 from ..search.quiet import quiet_optuna
-from ..search.stored import StoredStudy
-from .correlation import correlate
+from ..search.storage.catalog import find_studies, sweep
+from ..search.storage.database import Database
+from ..search.storage.record import StudyRecord
+from ..search.trial import State
+from .correlation.analysis import correlate
 
 HOST = "127.0.0.1"
 REFRESH_SECONDS = 5.0
@@ -44,7 +44,7 @@ class Dashboard:
 
     def __init__(self, database: Database, name: str | None = None, port: int = 8080) -> None:
         self._database = database
-        studies = open_studies(database, name)
+        studies = find_studies(database, name)
         self._only = None if name is None else {study.id for study in studies}
         self._published: dict[tuple[str, str], int] = {}
         self._application = optuna_dashboard.wsgi(database.optuna)
@@ -72,11 +72,11 @@ class Dashboard:
         return self._application(environ, start_response)
 
     def _keep_annotating(self, stopping: threading.Event) -> None:
-        known: dict[tuple[str, str], StoredStudy] = {}
+        known: dict[tuple[str, str], StudyRecord] = {}
         while not stopping.is_set():
             try:
                 sweep(self._database)
-                known = {(s.id, s.name): known.get((s.id, s.name), s) for s in open_studies(self._database)}
+                known = {(s.id, s.name): known.get((s.id, s.name), s) for s in find_studies(self._database)}
                 for key, study in known.items():
                     if self._only is None or study.id in self._only:
                         self._annotate_if_changed(key, study)
@@ -86,14 +86,14 @@ class Dashboard:
                 logger.warning(error)
             stopping.wait(REFRESH_SECONDS)
 
-    def _annotate_if_changed(self, key: tuple[str, str], study: StoredStudy) -> None:
+    def _annotate_if_changed(self, key: tuple[str, str], study: StudyRecord) -> None:
         completed = sum(entry.state == State.COMPLETE for entry in study.entries())
         if self._published.get(key) != completed:
             annotate(study, with_figure=completed > 0)
             self._published[key] = completed
 
 
-def annotate(stored: StoredStudy, with_figure: bool = True) -> None:
+def annotate(stored: StudyRecord, with_figure: bool = True) -> None:
     """Store the note and the figure where any optuna-dashboard finds them. A user's own note is kept."""
     study = stored.study
     drawable = with_figure and stored.about["has_test"] and stored.spec.estimator != "single"
@@ -113,7 +113,7 @@ def annotate(stored: StoredStudy, with_figure: bool = True) -> None:
     stored.database.write(store)
 
 
-def note(stored: StoredStudy) -> str:
+def note(stored: StudyRecord) -> str:
     """The data and the settings in Markdown: counts and names, and no value from any row."""
     about, spec = stored.about, stored.spec
     realisation = "" if about["realisation"] is None else f", realisation {about['realisation']}"

@@ -6,8 +6,8 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ..data.errors import InputError, StarnetError
-from ..data.files import PathLike, replacing
-from ..data.writing import write_table
+from ..data.io.files import PathLike, replacing
+from ..data.io.writing import write_table
 
 IMAGE_FORMATS = ("png", "svg", "pdf")
 FORMATS = ("html", "csv", *IMAGE_FORMATS)

@@ -1,13 +1,10 @@
-"""The folders import one way only, and a built wheel holds all of them."""
+"""A built wheel holds every file of the five folders."""
 
-import ast
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[1]
 LAYERS = ["data", "models", "search", "studies", "cli"]
@@ -15,26 +12,6 @@ LAYERS = ["data", "models", "search", "studies", "cli"]
 
 def shipped_files(layer):
     return [path for path in (ROOT / layer).rglob("*") if path.is_file() and "__pycache__" not in path.parts]
-
-
-def imported_layers(path):
-    package = ["starnet", *path.relative_to(ROOT).parent.parts]
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            level, module = getattr(node, "level", 0), getattr(node, "module", None)
-            base = (package[: len(package) - level + 1] if level else []) + (
-                module.split(".") if module else []
-            )
-            names = (base + alias.name.split(".") for alias in node.names)
-            yield from (name[1] for name in names if name[0] == "starnet" and len(name) > 1)
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_folder_imports_only_from_those_before_it(layer):
-    sources = [path for path in shipped_files(layer) if path.suffix in (".py", ".pyi")]
-    imported = {name for path in sources for name in imported_layers(path)}
-    assert layer in imported
-    assert imported <= set(LAYERS[: LAYERS.index(layer) + 1])
 
 
 def test_the_wheel_holds_every_source_file(tmp_path):

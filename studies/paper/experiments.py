@@ -5,12 +5,12 @@ from contextlib import ExitStack
 from functools import lru_cache, partial
 
 from ...data.errors import InputError
-from ...data.sources import check_source, load_source
-from ...search.catalog import create_study
-from ...search.database import Database
-from ...search.pool import run_studies
-from ...search.spec import Spec
-from ...search.stored import StoredStudy
+from ...data.sources.registry import check_source, load_source
+from ...search.storage.catalog import register_study
+from ...search.storage.database import Database
+from ...search.storage.record import StudyRecord
+from ...search.strategy.spec import Spec
+from ...search.workers.pool import run_studies
 from .figures import figure_five, figure_four, figure_six, figure_three
 from .plan import Plan, Result
 from .regularisation_bias import regularisation_bias
@@ -30,7 +30,7 @@ def reproduce(
     name: str,
     plan: Plan | None = None,
     storage: str | None = None,
-    train: Callable[[list[StoredStudy]], object] | None = None,
+    train: Callable[[list[StudyRecord]], object] | None = None,
 ) -> list[Result]:
     """Run an experiment, resuming whatever `storage` holds of it, and return its figures and tables.
 
@@ -44,11 +44,13 @@ def reproduce(
 
     with ExitStack() as stack:
 
-        def run(wanted: Sequence[tuple[str, int, Spec]]) -> list[StoredStudy]:
+        def run(wanted: Sequence[tuple[str, int, Spec]]) -> list[StudyRecord]:
             for source, realisation, _ in wanted:
                 check_source(source, realisation)
             database = stack.enter_context(Database(storage, create=True))
-            studies = [create_study(database, load(source, number), spec) for source, number, spec in wanted]
+            studies = [
+                register_study(database, load(source, number), spec) for source, number, spec in wanted
+            ]
             train_studies(studies)
             return studies
 

@@ -5,10 +5,10 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from ...data.errors import InputError
-from ...data.sources import SOURCES, load_source
+from ...data.sources.registry import SOURCES, load_source
 from ...models.metrics import METRICS, holdout_metrics
-from ...search.config import load_preset
-from ..correlation import correlate
+from ...search.strategy.config import load_preset
+from ..correlation.analysis import correlate
 from ..style import add_band, colour, styled
 from .panels import metric_panels
 from .plan import NothingFinished, Plan, Result, RunStudies
@@ -67,7 +67,7 @@ def figure_four(plan: Plan, run: RunStudies) -> list[Result]:
     steps = sorted({max(1, point * training.steps // CURVE_POINTS) for point in range(1, CURVE_POINTS + 1)})
     curves = pd.DataFrame(
         {"step": step, "oob_r2": stage.oob_score_}
-        | holdout_metrics(stage.ensemble_.predict(dataset.test.x).outcomes, dataset.test)
+        | holdout_metrics(stage.fit_.model.predict(dataset.test.x).outcomes, dataset.test)
         for step, stage in zip(steps, bag.staged_fit(dataset, steps=steps), strict=True)
     )
     caption = (

@@ -8,16 +8,16 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ...data.errors import InputError, StarnetError
-from ...data.files import PathLike, replacing
-from ...search.spec import Spec
-from ...search.stored import StoredStudy
+from ...data.io.files import PathLike, replacing
+from ...search.storage.record import StudyRecord
+from ...search.strategy.spec import Spec
 from ..export import export
 
 RECIPE_STEPS = {"short": 2000, "paper": 20_000}
 RECIPE_TITLES = {"short": "Short schedule", "paper": "The paper's recipe"}
 
 # Creates or resumes a study for each (source, realisation, spec), trains them all and returns them.
-RunStudies = Callable[[Sequence[tuple[str, int, Spec]]], list[StoredStudy]]
+RunStudies = Callable[[Sequence[tuple[str, int, Spec]]], list[StudyRecord]]
 
 
 class NothingFinished(StarnetError):

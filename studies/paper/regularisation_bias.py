@@ -9,14 +9,14 @@ import plotly.graph_objects as go
 from joblib import Parallel, delayed
 from plotly.subplots import make_subplots
 
-from ...data.demand import ELASTICITY, simulate_demand
 from ...data.errors import InputError
-from ...data.simulators import simulate
-from ...models.average_effect import gather_evidence
-from ...models.doubly_robust import doubly_robust
-from ...models.elasticity import fit_elasticities
-from ...models.propensity import estimate_propensity
+from ...data.sources.simulators import simulate
+from ...models.inference.aipw import aipw
+from ...models.inference.averages import gather_evidence
+from ...models.nuisance.propensity import estimate_propensity
 from ..style import INK, add_band, colour, styled
+from .demand import ELASTICITY, simulate_demand
+from .elasticity import fit_elasticities
 from .plan import Plan, Result, RunStudies, markdown_table
 
 DEMAND_SEEDS, NETWORK_SEEDS = range(1, 501), range(1, 21)
@@ -119,7 +119,8 @@ def _fit_networks(plan: Plan, seed: int) -> pd.DataFrame:
     rows = []
     for l2 in L2_STRENGTHS:
         bag.set_params(l2=l2).fit_dataset(dataset)
-        corrected = doubly_robust(gather_evidence(dataset, bag.oob_outcomes_, propensity), "ATE").estimate
+        assert bag.fit_.oob_outcomes is not None
+        corrected = aipw(gather_evidence(dataset, bag.fit_.oob_outcomes, propensity), "ATE").estimate
         rows.append((seed, l2, bag.oob_score_, np.nanmean(bag.oob_effect_) - truth, corrected - truth))
     return pd.DataFrame(rows, columns=["seed", "l2", "oob_r2", *_ESTIMATES])
 

@@ -8,7 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ...data.dataset import Dataset
-from ...data.sources import load_source
+from ...data.sources.registry import load_source
 from ...models.metrics import METRICS, holdout_metrics
 from ..style import INK, colour, styled
 from .panels import metric_panels

@@ -8,9 +8,9 @@ import pandas as pd
 from optuna.trial import TrialState
 
 from ...data.errors import InputError
-from ...data.sources import SOURCES, check_source
-from ...search.spec import Spec
-from ...search.stored import StoredStudy
+from ...data.sources.registry import SOURCES, check_source
+from ...search.storage.record import StudyRecord
+from ...search.strategy.spec import Spec
 from .plan import NothingFinished, Plan, RunStudies
 
 WIDTHS = [1, 2, 4, 8, 16, 32, 64]
@@ -104,11 +104,11 @@ def _spec(plan: Plan, source: str, estimator: str) -> Spec:
     )
 
 
-def _data_of(study: StoredStudy) -> tuple[str, int]:
+def _data_of(study: StudyRecord) -> tuple[str, int]:
     return study.about["source"], study.about["realisation"]
 
 
-def _trial_rows(study: StoredStudy) -> Iterator[dict[str, object]]:
+def _trial_rows(study: StudyRecord) -> Iterator[dict[str, object]]:
     source, realisation = _data_of(study)
     trials = study.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
     for trial in sorted(trials, key=lambda trial: (trial.params["propensity"], trial.params["width"])):

@@ -7,8 +7,8 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from starnet.data.downloads import PublicFile, locate
 from starnet.data.errors import InputError
+from starnet.data.sources.downloads import PublicFile, locate
 
 CONTENT = b"rows"
 CHECKSUM = hashlib.sha256(CONTENT).hexdigest()

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from starnet.data import Dataset, DataWarning, InputError, Schema
-from starnet.data.prepare import prepare
+from starnet.data.prepare import prepare, prepare_new
 
 ROWS = 200
 
@@ -156,3 +156,15 @@ def test_a_dataset_survives_storage_and_its_fingerprint_follows_the_data(table):
     np.testing.assert_array_equal(restored.kept, table.index > 0)
     with pytest.raises(InputError, match="damaged"):
         Dataset.from_bytes(dataset.to_bytes()[:-100])
+
+
+def test_new_rows_are_encoded_with_their_treatment_and_outcome(table):
+    table = table.assign(t=np.where(table.t, "Drug", "placebo"), y=np.where(table.y > 0, "yes", "no"))
+    dataset = prepared(table)
+    new = table.assign(t=table.t.str.upper().mask(table.index == 2, "other"))
+    with pytest.warns(DataWarning, match="1 rows in other arms"):
+        encoded = prepare_new(dataset.schema, new, new.y, new.t)
+    for name in ("x", "y", "arm"):
+        np.testing.assert_array_equal(getattr(encoded, name), np.delete(getattr(dataset, name), 2, axis=0))
+    with pytest.raises(InputError, match="'no', 'yes' in training, but here holds 'maybe'"):
+        prepare_new(dataset.schema, table, table.y.mask(table.index == 2, "maybe"), table.t)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from starnet.data.errors import InputError
-from starnet.data.simulators import CONFOUNDED, FAMILIES, simulate, simulate_table
-from starnet.data.sources import SOURCES, load_source
+from starnet.data.sources.registry import SOURCES, load_source
+from starnet.data.sources.simulators import CONFOUNDED, FAMILIES, simulate, simulate_table
 from starnet.models.metrics import holdout_metrics
 
 real_data = pytest.mark.skipif(not os.environ.get("STARNET_DATA"), reason="STARNET_DATA is not set")

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from starnet.data import InputError, Schema, TableChoice, TableFile, delimited, load_table
-from starnet.data.cells import Notation, interpret
-from starnet.data.writing import write_table
+from starnet.data import InputError, Schema, TableChoice, TableFile, load_table
+from starnet.data.encoding.cells import Notation, interpret
+from starnet.data.io import delimited
+from starnet.data.io.writing import write_table
 
 CHOICE = TableChoice("arm", "gain", ["income", "city", "joined"])
 

@@ -15,12 +15,13 @@ from sklearn.preprocessing import StandardScaler
 from starnet.data.errors import InputError
 from starnet.data.prepare import prepare
 from starnet.models import BaggedSTARNet, DivergenceError, STARNet
-from starnet.models.batches import draw_bags, plan_batches, window_start
-from starnet.models.combine import combine
-from starnet.models.crew import Crew
-from starnet.models.problem import Problem
+from starnet.models.ensembles.bag import Bag
+from starnet.models.ensembles.combine import combine
 from starnet.models.settings import Settings
-from starnet.models.training import Run
+from starnet.models.threads import ThreadPool
+from starnet.models.training.batches import draw_bags, plan_batches, window_start
+from starnet.models.training.problem import Problem
+from starnet.models.training.run import Run
 
 quick = settings(max_examples=30, derandomize=True, deadline=None)
 
@@ -78,7 +79,9 @@ def test_one_seed_gives_one_bag_at_any_thread_count(rows):
 def test_oob_predictions_come_only_from_members_that_did_not_draw_the_row():
     model = bag(n_members=5)
     outside = draw_bags(T, None, 0, range(5)) == 0
-    members = model.ensemble_.member_outcomes(model.schema_.encode(X))
+    group = model.fit_.model.members
+    with torch.no_grad():
+        members = group.in_outcome_units(group.outcomes(model.schema_.encode(X))).transpose(2, 0, 1)
     seen = outside.any(axis=0)
     expected = (members * outside[..., None]).sum(axis=0)[seen] / outside.sum(axis=0)[seen, None]
     np.testing.assert_allclose(model.oob_outcomes_[seen], expected, atol=1e-5)
@@ -123,9 +126,9 @@ def test_prediction_normalises_with_the_whole_bags_statistics():
     problem = Problem(Settings(layers=2, width=3, steps=20), prepare(X, Y, T), 0)
     counts = draw_bags(T, None, 0, range(1))
     run = Run(problem, range(1), counts)
-    with Crew(1) as crew:
-        run.advance(20, crew)
-        network = run.snapshot(crew)[0].network
+    with ThreadPool(1) as threads:
+        run.advance(20, threads)
+        network = run.snapshot(threads)[0].network
     values = network.activations(torch.from_numpy(np.repeat(problem.x, counts[0], axis=0)).T, 1).detach()
     np.testing.assert_allclose(network.moments[1][0], values.mean(dim=2, keepdim=True), atol=1e-5)
     np.testing.assert_allclose(
@@ -144,7 +147,7 @@ def test_a_sample_of_a_large_arm_gives_nearly_the_whole_bags_statistics(monkeypa
         return bag.potential_outcomes(dataset.x[::100])
 
     whole = outcomes()
-    monkeypatch.setattr("starnet.models.problem.MOMENT_ROWS_PER_ARM", 4000)
+    monkeypatch.setattr("starnet.models.training.problem.MOMENT_ROWS_PER_ARM", 4000)
     assert 0 < np.abs(outcomes() - whole).max() < 0.1 * whole.std()
 
 
@@ -160,11 +163,11 @@ def test_one_wild_member_cannot_move_the_average(seed, arm, wild):
 def test_a_diverged_member_is_left_out_and_a_diverged_bag_is_an_error():
     run = Run(Problem(Settings(steps=5), prepare(X, Y, T), 0), range(4), draw_bags(T, None, 0, range(4)))
     run.state[1, 0, 0] = np.nan
-    with Crew(1) as crew, pytest.warns(RuntimeWarning, match="1 of 4 networks diverged"):
-        run.advance(5, crew)
-        ensemble, counts = run.snapshot(crew)
+    with ThreadPool(1) as threads, pytest.warns(RuntimeWarning, match="1 of 4 networks diverged"):
+        run.advance(5, threads)
+        ensemble, counts = run.snapshot(threads)
     assert len(ensemble) == len(counts) == 3
-    assert np.isfinite(ensemble.predict(X).outcomes).all()
+    assert np.isfinite(Bag(ensemble).predict(X).outcomes).all()
     with pytest.raises(DivergenceError, match="diverged"):
         bag(l2=1e38)
 
@@ -193,8 +196,8 @@ def test_the_head_penalty_finds_a_constant_effect_but_leaves_intervals_open():
     y = X[:, 0] + T + np.random.default_rng(2).normal(size=len(X))
     free, shrunk = bag(y=y, n_members=30), bag(y=y, n_members=30, head_penalty=30)
     assert shrunk.effect(X).std() < 0.1 * free.effect(X).std()
-    doubt = shrunk.ensemble_.predict(shrunk.schema_.encode(X)).effect_sd.mean()
-    members_alone = dataclasses.replace(shrunk.ensemble_, loose=None)
+    doubt = shrunk.fit_.model.predict(shrunk.schema_.encode(X)).effect_sd.mean()
+    members_alone = dataclasses.replace(shrunk.fit_.model, loose=None)
     assert doubt > 2 * members_alone.predict(shrunk.schema_.encode(X)).effect_sd.mean()
 
 

@@ -10,9 +10,9 @@ from sklearn.ensemble import AdaBoostRegressor
 from sklearn.linear_model import LinearRegression
 
 from starnet.data.errors import InputError
-from starnet.data.sources import SOURCES
+from starnet.data.sources.registry import SOURCES
 from starnet.models import BaggedSTARNet, BoostedSTARNet, load_model
-from starnet.models.adaboost import boost, weighted_median
+from starnet.models.ensembles.adaboost import boost, weighted_median
 from starnet.models.metrics import pehe
 
 

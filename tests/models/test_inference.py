@@ -6,15 +6,16 @@ import pytest
 from scipy.special import expit
 
 from starnet.data import InputError
+from starnet.data.dataset import two_arm_chances
 from starnet.data.prepare import prepare
-from starnet.models.average_effect import average_effect, effect_summary, gather_evidence, group_effects
-from starnet.models.doubly_robust import Evidence, doubly_robust
-from starnet.models.findings import analyse
-from starnet.models.folds import assign_folds
-from starnet.models.heterogeneity import assess_heterogeneity
-from starnet.models.overlap import OverlapError
-from starnet.models.propensity import estimate_propensity
-from starnet.models.sensitivity import assess_sensitivity
+from starnet.models.inference.aipw import Evidence, aipw
+from starnet.models.inference.analysis import Analysis, CrossFit
+from starnet.models.inference.findings import analyse
+from starnet.models.inference.heterogeneity import assess_heterogeneity
+from starnet.models.inference.overlap import OverlapError
+from starnet.models.inference.sensitivity import assess_sensitivity
+from starnet.models.nuisance.folds import assign_folds
+from starnet.models.nuisance.propensity import Propensity, estimate_propensity
 
 
 def world(rows=3000, chance=lambda x: expit(x[:, 0]), effect=lambda x: 1 + x[:, 0], seed=0, **options):
@@ -28,7 +29,25 @@ def world(rows=3000, chance=lambda x: expit(x[:, 0]), effect=lambda x: 1 + x[:, 
 
 
 def exact_evidence(dataset, outcomes, chance):
-    return Evidence.gather(dataset, outcomes, chance, known=True)
+    return Evidence.gather(dataset, outcomes, Propensity(two_arm_chances(chance), "known"))
+
+
+class Given(Analysis):
+    """Inference from outcomes that the test supplies."""
+
+    def __init__(self, dataset, outcomes):
+        self.fit = CrossFit(dataset, outcomes)
+
+    def cross_fit(self):
+        return self.fit
+
+
+def average_effect(dataset, outcomes, *arguments, **options):
+    return Given(dataset, outcomes).average_effect(*arguments, **options)
+
+
+def group_effects(dataset, outcomes, *arguments, **options):
+    return Given(dataset, outcomes).group_effects(*arguments, **options)
 
 
 def test_in_a_plain_experiment_it_is_the_difference_in_means_with_welchs_error():
@@ -51,7 +70,7 @@ def test_intervals_cover_each_estimand(estimand):
     x = np.random.default_rng(0).normal(size=1_000_000)
     tilt = {"ATE": None, "ATT": expit(x), "ATO": expit(x) * expit(-x)}[estimand]
     truth = np.average(1 + x, weights=tilt)
-    effects = [doubly_robust(exact_evidence(*world(400, seed=seed)), estimand) for seed in range(300)]
+    effects = [aipw(exact_evidence(*world(400, seed=seed)), estimand) for seed in range(300)]
     assert 0.92 <= np.mean([effect.low < truth < effect.high for effect in effects]) <= 0.98
 
 
@@ -59,8 +78,8 @@ def test_copies_of_a_row_in_one_cluster_add_no_precision():
     dataset, outcomes, chance = world(200)
     rows = np.repeat(np.arange(200), 4)
     copies = prepare(dataset.x[rows], dataset.y[rows], dataset.treated[rows], cluster=rows)
-    once = doubly_robust(exact_evidence(dataset, outcomes, chance), "ATE")
-    repeated = doubly_robust(exact_evidence(copies, outcomes[rows], chance[rows]), "ATE")
+    once = aipw(exact_evidence(dataset, outcomes, chance), "ATE")
+    repeated = aipw(exact_evidence(copies, outcomes[rows], chance[rows]), "ATE")
     assert (repeated.low, repeated.high) == pytest.approx((once.low, once.high))
     assert np.ptp(assign_folds(copies, 5, 0).reshape(200, 4), axis=1).max() == 0
 
@@ -70,7 +89,7 @@ def test_the_propensity_model_with_the_lower_loss_is_used():
     dataset, _, chance = world(chance=lambda x: np.where(np.abs(x[:, 0]) > 0.7, 0.8, 0.2))
     propensity = estimate_propensity(dataset)
     assert propensity.model == "boosted"
-    assert np.abs(propensity.scores - chance).mean() < 0.07
+    assert np.abs(propensity.scores[:, 1] - chance).mean() < 0.07
 
 
 def test_a_group_that_is_never_treated_rules_out_the_ate_but_not_the_att():
@@ -79,9 +98,6 @@ def test_a_group_that_is_never_treated_rules_out_the_ate_but_not_the_att():
     assert effect.estimand == "ATO"
     assert "too poor for the ATE" in effect.note
     assert average_effect(dataset, outcomes, "att").estimand == "ATT"
-    summary = effect_summary(dataset, outcomes)
-    assert summary["ate"] is None
-    assert summary["ato"]["estimate"] == effect.estimate
 
 
 def test_a_rare_treatment_is_not_poor_overlap_even_in_a_sorted_file():
@@ -95,8 +111,7 @@ def test_without_overlap_there_is_no_estimate():
     dataset, outcomes, _ = world(1000, chance=lambda x: 1.0 * (x[:, 0] > 0))
     with pytest.raises(OverlapError, match="almost perfectly"):
         average_effect(dataset, outcomes)
-    assert effect_summary(dataset, outcomes).keys() == {"ate", "note"}
-    assert analyse(dataset, outcomes).answer is None
+    assert analyse(CrossFit(dataset, outcomes)).answer is None
 
 
 def test_rows_that_were_never_out_of_bag_leave_no_nan():
@@ -140,7 +155,7 @@ def test_a_constant_effect_is_seldom_said_to_vary():
 
 def test_real_variation_is_found_ranked_and_attributed():
     dataset, _, _ = world(effect=lambda x: 1 + x[:, 2])
-    answer = analyse(dataset, leave_one_out_outcomes(dataset)).answer
+    answer = analyse(CrossFit(dataset, leave_one_out_outcomes(dataset))).answer
     variation = answer.variation
     assert variation.tests.of_model.slope == pytest.approx(1, abs=0.15)
     assert variation.quintiles["estimate"].is_monotonic_increasing
@@ -153,7 +168,7 @@ def test_real_variation_is_found_ranked_and_attributed():
 def test_variation_that_the_model_missed_is_found_by_the_second_model():
     dataset, outcomes, chance = world(effect=lambda x: 1 + x[:, 2])
     constant = outcomes[:, :1] + [0, 1]
-    tests = assess_heterogeneity(dataset, gather_evidence(dataset, constant, chance))
+    tests = assess_heterogeneity(dataset, CrossFit(dataset, constant).with_propensity(chance).evidence)
     assert tests.varies
     assert not tests.model_ranks_well
 
@@ -166,10 +181,10 @@ def test_the_robustness_value_is_the_strength_of_a_confounder_that_explains_it_a
     y = np.sqrt(share) * hidden + np.sqrt(1 - share) * rng.normal(size=20_000)
     dataset = prepare(x, y, treated)
     evidence = exact_evidence(dataset, np.full((20_000, 2), np.nan), np.full(20_000, 0.5))
-    assert assess_sensitivity(dataset, evidence, doubly_robust(evidence, "ATE")).to_erase == pytest.approx(
+    assert assess_sensitivity(dataset, evidence, aipw(evidence, "ATE")).to_erase == pytest.approx(
         share, rel=0.15
     )
 
     measured = prepare(np.column_stack([x, hidden]), y, treated)
-    yardstick = assess_sensitivity(measured, evidence, doubly_robust(evidence, "ATE")).yardstick
-    assert (yardstick.covariate, yardstick.strength) == ("x2", pytest.approx(share, rel=0.15))
+    benchmark = assess_sensitivity(measured, evidence, aipw(evidence, "ATE")).benchmark
+    assert (benchmark.covariate, benchmark.strength) == ("x2", pytest.approx(share, rel=0.15))

@@ -10,7 +10,7 @@ import pytest
 AGREES_WITH_PYTORCH = """
 import numpy as np
 from starnet.models import BaggedSTARNet
-from starnet.models.kernel.simd import LANES
+from starnet.models.training.kernel.simd import LANES
 rng = np.random.default_rng(0)
 x, t = rng.normal(size=(1500, 21)), rng.random(1500) < 0.3
 y = x[:, 0] + t * x[:, 20] + rng.normal(size=1500)

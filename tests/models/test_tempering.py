@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from starnet.data.prepare import prepare
 from starnet.models import BaggedSTARNet, load_model
-from starnet.models.tempering import NEGLIGIBLE_SPREAD, Tempering, fit_tempering
+from starnet.models.ensembles.tempering import NEGLIGIBLE_SPREAD, Tempering, fit_tempering
 
 ROWS = 800
 RNG = np.random.default_rng(0)
@@ -51,7 +51,7 @@ def test_a_baseline_error_under_confounding_does_not_confirm_variation():
 def test_copies_in_a_cluster_are_no_further_evidence():
     single, outcomes = table(1 + 0.15 * X[:, 1]), claim(1 + 0.3 * X[:, 1])
     rows = np.repeat(np.arange(ROWS), 4)
-    copies = replace(single, x=single.x[rows], y=single.y[rows], treated=single.treated[rows])
+    copies = replace(single, x=single.x[rows], y=single.y[rows], arm=single.arm[rows])
     kept = fit_tempering(single, outcomes, EVEN).kept
     assert fit_tempering(replace(copies, cluster=rows), outcomes[rows], EVEN[rows]).kept == pytest.approx(
         kept

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from starnet.data.prepare import prepare
 from starnet.models import BaggedSTARNet
-from starnet.models.batches import draw_bags
-from starnet.models.crew import Crew
-from starnet.models.problem import Problem
-from starnet.models.recipe import ADAM_BETA1
 from starnet.models.settings import Settings
-from starnet.models.torch_trainer import Trainer
-from starnet.models.training import Run
+from starnet.models.threads import ThreadPool
+from starnet.models.training.batches import draw_bags
+from starnet.models.training.problem import Problem
+from starnet.models.training.recipe import ADAM_BETA1
+from starnet.models.training.run import Run
+from starnet.models.training.torch_trainer import Trainer
 
 DEVICES = [
     "cpu",
@@ -47,13 +47,13 @@ def table(rows=200, features=5, binary=False, treated_share=0.3):
 
 
 def run_of(problem, dataset, device="cpu", members=2):
-    return Run(problem, range(members), draw_bags(dataset.treated, None, 0, range(members)), device)
+    return Run(problem, range(members), draw_bags(dataset.arm, None, 0, range(members)), device)
 
 
 def advanced(run, *stops):
-    with Crew(1) as crew:
+    with ThreadPool(1) as threads:
         for stop in stops:
-            run.advance(stop, crew)
+            run.advance(stop, threads)
     return run.state
 
 

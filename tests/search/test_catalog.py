@@ -9,20 +9,12 @@ from sqlalchemy import func, select, update
 
 from benchmarks.dummy_worker import DummyObjective
 from starnet.data.errors import InputError, StarnetError
-from starnet.data.sources import load_source
-from starnet.search import (
-    Database,
-    blobs,
-    delete_study,
-    load_preset,
-    open_studies,
-    open_study,
-    run_studies,
-    tables,
-)
-from starnet.search.catalog import sweep
+from starnet.data.sources.registry import load_source
+from starnet.search import Database, delete_study, load_preset, open_studies, open_study, run_studies
 from starnet.search.errors import StorageError, StudyNotFound
-from starnet.search.worker import Worker
+from starnet.search.storage import blobs, tables
+from starnet.search.storage.catalog import sweep
+from starnet.search.workers.worker import Worker
 
 
 def run(study):
@@ -135,8 +127,8 @@ def test_another_release_or_format_is_refused(sqlite_url, new_study):
     with pytest.raises(StarnetError, match=r"made by starnet-search 9\.0\.0"):
         run_studies(open_studies(database))
     assert open_study(database).entries() == []
-    database.write(lambda connection: connection.execute(update(tables.format_version).values(version=2)))
-    with pytest.raises(StorageError, match="format 2"):
+    database.write(lambda connection: connection.execute(update(tables.format_version).values(version=99)))
+    with pytest.raises(InputError, match="format version 99"):
         Database(sqlite_url)
 
 

@@ -11,7 +11,8 @@ from sqlalchemy import select
 
 from starnet.cli.main import main
 from starnet.models import load_model
-from starnet.search import run_studies, tables
+from starnet.search import run_studies
+from starnet.search.storage import tables
 from starnet.studies.dashboard import annotate
 
 

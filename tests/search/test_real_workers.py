@@ -10,8 +10,8 @@ import pytest
 
 from starnet.search import Database, create_study, load_preset, open_study, run_studies
 from starnet.search.errors import StudyNotFound
-from starnet.search.ledger import State
 from starnet.search.status import read_status
+from starnet.search.trial import State
 
 STARNET = ("-m", "starnet.cli")
 TINY = {"members": 2, "steps": 2}
@@ -105,7 +105,7 @@ def test_a_signal_hands_back_trials_in_mid_training(sqlite_url, spawn, new_study
     errors = process.communicate(timeout=120)[1]
     assert process.returncode == 128 + stop
     assert "Traceback" not in errors
-    assert [(entry.state, entry.mishaps) for entry in study.entries()] == [("WAITING", 0)] * workers
+    assert [(entry.state, entry.failures) for entry in study.entries()] == [("WAITING", 0)] * workers
     assert [trial.state.name for trial in study.study.trials] == ["WAITING"] * workers
 
 

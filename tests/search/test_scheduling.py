@@ -12,16 +12,16 @@ from optuna.trial import TrialState, create_trial
 from benchmarks.dummy_worker import DummyObjective, dummy_score
 from starnet.data.errors import StarnetError
 from starnet.search import Spec, create_study, delete_study, load_preset
-from starnet.search.budget import Budget
-from starnet.search.claims import MAX_MISHAPS, Result
-from starnet.search.ledger import Entry, State
-from starnet.search.proposals import FAILURES_IN_A_ROW, Proposer
-from starnet.search.pruning import MarginPruner
-from starnet.search.results import trial_records
-from starnet.search.space import configuration_key
 from starnet.search.status import read_status
-from starnet.search.stored import model_blob
-from starnet.search.worker import CRASHED_TRIALS_IN_A_ROW, Worker
+from starnet.search.storage.record import model_blob
+from starnet.search.strategy.budget import Budget
+from starnet.search.strategy.proposals import FAILURES_IN_A_ROW, Proposer
+from starnet.search.strategy.pruning import MarginPruner
+from starnet.search.strategy.space import configuration_key
+from starnet.search.trial import Entry, Result, State
+from starnet.search.trial_table import trial_records
+from starnet.search.workers.claims import MAX_FAILURES
+from starnet.search.workers.worker import CRASHED_TRIALS_IN_A_ROW, Worker
 
 WIDTHS = {"width": [1, 2, 4, 8, 16]}  # a dummy trial's work is its width
 
@@ -150,7 +150,7 @@ def test_a_trial_that_becomes_the_best_later_still_has_its_model(sqlite_url, new
 
 
 @pytest.mark.parametrize(
-    ("error", "runs"), [(RuntimeError("no luck"), MAX_MISHAPS), (StarnetError("no luck"), 1)]
+    ("error", "runs"), [(RuntimeError("no luck"), MAX_FAILURES), (StarnetError("no luck"), 1)]
 )
 def test_a_failing_trial_is_recorded_and_the_count_is_still_met(sqlite_url, new_study, error, runs):
     def fail_on_two(params, *_):
@@ -195,7 +195,7 @@ def test_an_interrupted_trial_is_handed_back_however_often(url, new_study):
         raise KeyboardInterrupt
 
     study = new_study(url, in_order(1, 2))
-    for _ in range(MAX_MISHAPS + 1):
+    for _ in range(MAX_FAILURES + 1):
         with pytest.raises(KeyboardInterrupt):
             serve(study, interrupt)
         assert states(study) == ["WAITING"]

@@ -117,3 +117,15 @@ def test_a_table_is_searched_with_a_config(starnet, tmp_path):
 def test_bad_options_create_nothing(starnet, tmp_path, options, cause):
     assert cause in starnet(f"search {options}", status=1)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("steepness", "keys"), [(4, {"ato", "note"}), (1e6, {"note"})])
+def test_json_holds_only_what_overlap_supports(starnet, steepness, keys):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=600)
+    table = {"x": x, "t": steepness * x > rng.logistic(size=600), "y": x + rng.normal(size=600)}
+    pd.DataFrame(table).to_csv("mine.csv", index=False)
+    columns = "--treatment t --outcome y --covariates x"
+    [result] = records(starnet(f"search mine.csv {columns} --trials 1 --members 12 --steps 50 --json"))
+    assert result["ate"] is None
+    assert {"ato", "note"} & result.keys() == keys

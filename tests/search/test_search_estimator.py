@@ -13,7 +13,8 @@ from sklearn.exceptions import NotFittedError
 from starnet.data.errors import DataWarning, InputError
 from starnet.data.prepare import prepare
 from starnet.models import BaggedSTARNet, load_model
-from starnet.models.selection_losses import cross_fit_nuisances, selection_losses
+from starnet.models.inference.selection_losses import selection_losses
+from starnet.models.nuisance.nuisances import Nuisances
 from starnet.models.settings import training_work
 from starnet.search import Spec, STARNetSearch, open_study, run_studies
 
@@ -77,7 +78,7 @@ def test_completed_trials_carry_their_losses_and_stages(search):
 
 def test_both_losses_prefer_the_true_effects():
     dataset = prepare(X, Y, T)
-    nuisances = cross_fit_nuisances(dataset)
+    nuisances = Nuisances.fit(dataset)
 
     def losses(effect):
         return np.array([*selection_losses(dataset, nuisances, np.column_stack([0 * Y, effect])).values()])
@@ -169,3 +170,15 @@ def test_a_tempered_trial_is_scored_stored_and_retrained_as_such(keep_models):
     assert np.nanstd(search.oob_effect_) < 0.5 * np.nanstd(plain.oob_effect_)
     assert trial.value == pytest.approx(search.best_estimator_.oob_score_)
     assert trial.user_attrs["test_pehe"] == pytest.approx(np.sqrt(np.mean((effect - 1) ** 2)), rel=1e-4)
+
+
+def test_a_stored_study_answers_as_the_fitted_search(sqlite_url):
+    with pytest.warns(DataWarning):
+        fitted = STARNetSearch(storage=sqlite_url, **SMALL).fit(X, Y.mask(Y.index == 5), treatment=T)
+    stored = open_study(sqlite_url)
+    assert (stored.best_params_, stored.average_effect()) == (fitted.best_params_, fitted.average_effect())
+    np.testing.assert_array_equal(stored.oob_effect_, fitted.oob_effect_)
+    pd.testing.assert_frame_equal(stored.predict_table(X_TEST), fitted.predict_table(X_TEST))
+    pd.testing.assert_frame_equal(stored.group_effects(X.c > 0), fitted.group_effects(X.c > 0))
+    with pytest.raises(InputError, match="399 values for a table of 400 rows"):
+        stored.group_effects((X.c > 0)[1:])

@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from starnet.data.simulators import simulate
-from starnet.models.selection_losses import cross_fit_nuisances, selection_losses
-from starnet.search.ledger import Entry, State
-from starnet.search.selection import contenders, ranked
+from starnet.data.sources.simulators import simulate
+from starnet.models.inference.selection_losses import selection_losses
+from starnet.models.nuisance.nuisances import Nuisances
+from starnet.search.strategy.selection import contenders, ranked
+from starnet.search.trial import Entry, State
 
 
 def completed(trials):
@@ -44,7 +45,7 @@ def test_the_best_trial_was_a_contender_ever_since_it_finished(trials):
 
 def test_caution_charges_only_for_variation_in_the_effect():
     dataset = simulate("constant", rows=300)
-    nuisances = cross_fit_nuisances(dataset)
+    nuisances = Nuisances.fit(dataset)
 
     def charge(effect):
         losses = selection_losses(dataset, nuisances, np.column_stack([np.zeros(300), effect]))
@@ -55,8 +56,10 @@ def test_caution_charges_only_for_variation_in_the_effect():
 
 def test_caution_counts_a_cluster_of_copies_as_one_row():
     single = simulate("constant", rows=300)
-    nuisances, outcomes = cross_fit_nuisances(single), np.column_stack([np.zeros(300), single.x[:, 0]])
+    nuisances, outcomes = Nuisances.fit(single), np.column_stack([np.zeros(300), single.x[:, 0]])
     rows = np.repeat(np.arange(300), 4)
-    copies = replace(single, x=single.x[rows], y=single.y[rows], treated=single.treated[rows], cluster=rows)
+    copies = replace(single, x=single.x[rows], y=single.y[rows], arm=single.arm[rows], cluster=rows)
+    propensity = replace(nuisances.propensity, scores=nuisances.propensity.scores[rows])
+    repeated = Nuisances(nuisances.outcomes[rows], propensity)
     expected = selection_losses(single, nuisances, outcomes)
-    assert selection_losses(copies, nuisances[rows], outcomes[rows]) == pytest.approx(expected)
+    assert selection_losses(copies, repeated, outcomes[rows]) == pytest.approx(expected)

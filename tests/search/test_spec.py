@@ -7,9 +7,9 @@ import pytest
 
 from starnet.data.errors import InputError
 from starnet.search import Spec, load_config, load_preset
-from starnet.search.budget import Budget
-from starnet.search.config import PRESETS
-from starnet.search.pool import share_cores
+from starnet.search.strategy.budget import Budget
+from starnet.search.strategy.config import PRESETS
+from starnet.search.workers.pool import share_cores
 
 
 def test_the_paper_presets_differ_only_in_training():
@@ -96,5 +96,5 @@ def test_a_config_saved_by_a_windows_editor_reads_the_same(tmp_path):
     ("n_jobs", "workers", "expected"), [(-1, 3, [3, 3, 2]), (4, 1, [4]), (64, 2, [4, 4]), (2, 3, [1, 1, 1])]
 )
 def test_workers_share_the_cores(monkeypatch, n_jobs, workers, expected):
-    monkeypatch.setattr("starnet.search.pool.cpu_count", lambda: 8)
+    monkeypatch.setattr("starnet.search.workers.pool.cpu_count", lambda: 8)
     assert share_cores(n_jobs, workers) == expected

@@ -11,13 +11,13 @@ import pytest
 from sqlalchemy import select
 
 from benchmarks.dummy_worker import dummy_score, read_log
-from starnet.search import tables
-from starnet.search.claims import MAX_MISHAPS
-from starnet.search.ledger import State
-from starnet.search.selection import ranked
-from starnet.search.space import configuration_key
 from starnet.search.status import read_status
-from starnet.search.stored import model_blob
+from starnet.search.storage import tables
+from starnet.search.storage.record import model_blob
+from starnet.search.strategy.selection import ranked
+from starnet.search.strategy.space import configuration_key
+from starnet.search.trial import State
+from starnet.search.workers.claims import MAX_FAILURES
 
 GRACE = 3
 
@@ -25,7 +25,7 @@ GRACE = 3
 FREEZES_IN_THE_LOCK = """
 import os, signal
 from benchmarks import dummy_worker
-from starnet.search.claims import Claims
+from starnet.search.workers.claims import Claims
 
 start = Claims._start
 def start_and_freeze(*arguments):
@@ -99,7 +99,7 @@ def test_the_grid_survives_repeated_kills(url, new_study, worker, log, wait_unti
 
 def test_a_trial_that_kills_every_worker_is_given_up(sqlite_url, new_study, worker, log, wait_until):
     study = new_study(sqlite_url, trials=1)
-    for _ in range(MAX_MISHAPS):
+    for _ in range(MAX_FAILURES):
         victim = worker(sqlite_url, seconds=600)
         wait_until(lambda victim=victim: starts_by(victim, log))
         victim.kill()
@@ -108,7 +108,7 @@ def test_a_trial_that_kills_every_worker_is_given_up(sqlite_url, new_study, work
     failed, completed = study.study.trials
     assert (failed.state.name, completed.state.name) == ("FAIL", "COMPLETE")
     assert "died" in failed.user_attrs["failure"]
-    assert executions(log)[configuration_key(failed.params)] == MAX_MISHAPS
+    assert executions(log)[configuration_key(failed.params)] == MAX_FAILURES
 
 
 def test_a_worker_paused_past_its_grace_loses_its_trial(url, new_study, worker, log, wait_until):

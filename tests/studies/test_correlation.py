@@ -12,7 +12,7 @@ from optuna.trial import TrialState, create_trial
 
 from starnet.cli.main import main
 from starnet.data.errors import InputError, StarnetError
-from starnet.studies.correlation import correlate
+from starnet.studies.correlation.analysis import correlate
 
 needs_browser = pytest.mark.skipif(
     not (os.environ.get("BROWSER_PATH") or any(map(shutil.which, ["chromium", "google-chrome"]))),

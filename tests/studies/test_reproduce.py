@@ -2,13 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from starnet.cli import reproduce as command
+from starnet.cli.analysis import reproduce as command
 from starnet.cli.main import main
-from starnet.data.demand import ELASTICITY, simulate_demand
 from starnet.data.errors import InputError
-from starnet.models.elasticity import double_machine_learning, fit_elasticities
-from starnet.search.catalog import open_studies
+from starnet.search import open_studies
 from starnet.studies import Plan, reproduce
+from starnet.studies.paper.demand import ELASTICITY, simulate_demand
+from starnet.studies.paper.elasticity import double_machine_learning, fit_elasticities
 from starnet.studies.paper.experiments import EXPERIMENTS
 from starnet.studies.paper.published import TABLE_ONE
 from starnet.studies.paper.table_one import compare

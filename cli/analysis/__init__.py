@@ -1,0 +1,3 @@
+"""The commands that use what a search found."""
+
+COMMANDS = ("report", "export", "predict", "correlate", "reproduce")

@@ -1,0 +1,73 @@
+"""`starnet correlate`: does out-of-bag R² predict the error on test rows?"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..options import add_study_options
+
+if TYPE_CHECKING:
+    from ...studies.correlation.analysis import CorrelationAnalysis
+
+
+def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    parser = subparsers.add_parser(
+        "correlate",
+        help="plot test error against out-of-bag R², where the truth is known",
+        description="Correlate out-of-bag R² with a test metric within each study, and draw the plot.",
+    )
+    add_study_options(parser)
+    parser.add_argument(
+        "--out",
+        nargs="+",
+        action="extend",
+        type=Path,
+        metavar="FILE",
+        help="what to write: .html, .png, .svg, .pdf, or .csv for the trials (default: correlation.html)",
+    )
+    parser.add_argument(
+        "--metric", help="pehe, ate_error, policy_risk, att_error or auc (default: the data's main one)"
+    )
+    parser.add_argument(
+        "--top", type=float, default=0.1, metavar="SHARE", help="share of trials in the insets (default: 0.1)"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object instead of tables")
+
+
+def run(args: argparse.Namespace) -> int:
+    from ...search.stored import open_studies
+    from ...studies.correlation.analysis import correlate
+    from ...studies.export import export_format
+
+    paths = args.out or [Path("correlation.html")]
+    for path in paths:
+        export_format(path)
+    analysis = correlate(open_studies(args.storage, args.study), args.metric, args.top)
+    if args.json:
+        tables = {"correlations": analysis.correlations, "selection": analysis.selection}
+        records = {name: json.loads(table.to_json(orient="records")) for name, table in tables.items()}
+        print(json.dumps({"metric": analysis.studies[0].metric_name, **records, "notices": analysis.notices}))
+    else:
+        _print_tables(analysis)
+    for path in paths:
+        print(f"Wrote {analysis.export(path)}", file=sys.stderr)
+    return 0
+
+
+def _print_tables(analysis: "CorrelationAnalysis") -> None:
+    correlations = analysis.correlations
+    for kind in ("pearson", "spearman"):
+        figures = (correlations.pop(kind + end) for end in ("", "_low", "_high"))
+        correlations[f"{kind.title()} r"] = [
+            "-" if r != r else f"{r:.2f} ({low:.2f} to {high:.2f})"
+            for r, low, high in zip(*figures, strict=True)
+        ]
+    selection = analysis.selection.astype({"trial": "string"}).fillna({"trial": "-"})
+    print(f"OOB R² against test {analysis.metric.label}, with 95% intervals")
+    print(correlations.to_string(index=False))
+    print("\nChoosing a trial; regret is how much worse its choice is than the best trial")
+    print(selection.to_string(index=False, na_rep="-", float_format="{:.3f}".format))
+    for notice in analysis.notices:
+        print(f"\nNote: {notice}")

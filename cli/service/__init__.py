@@ -1,0 +1,3 @@
+"""The commands that create, run and watch studies."""
+
+COMMANDS = ("search", "worker", "status", "trials", "dashboard", "delete")

@@ -1,0 +1,180 @@
+"""Numbers and dates written as text. An ambiguous spelling is an error, never a guess."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from ..errors import InputError
+from .labels import MISSING_VALUES, label_key
+
+_TRUTH = {"true": "1", "false": "0"}
+_NUMBER = r"[+-]?((\d+|[1-9]\d{{0,2}}([{0}]\d\d)*([{0}]\d\d\d)+)([{1}]\d*)?|[{1}]\d+)(e[+-]?\d+)?|[+-]?inf"
+_NUMBER_WITH = {".": _NUMBER.format(",", "."), ",": _NUMBER.format(".", ",")}
+_TIME = r"([ t,]+\d\d?:\d\d.*)?"
+_YEAR_FIRST = r"\d{4}([-/.]\d\d?[-/.]\d\d?|-(0[1-9]|1[0-2]))" + _TIME
+_YEAR_LAST = r"\d\d?[-/.]\d\d?[-/.](\d{4}|\d\d)" + _TIME
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d\d?(st|nd|rd|th|\.)?"
+_MONTH_NAMED = (
+    rf"([a-z]+,? )?(({_DAY}[- ]?{_MONTH}|{_MONTH} {_DAY}),?[- ]?(\d{{4}}|\d\d)|{_MONTH}[- ]\d{{4}}){_TIME}"
+)
+_FEW_VALUES = 10  # up to here, numbers beside words ("1", "2", "3+") are labels
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How to read cells that could be read in two ways."""
+
+    decimal: str | None = None  # "." or ","
+    date_order: str | None = None  # "dmy" or "mdy"
+
+
+def is_typed(values: pd.Series) -> bool:
+    return types.is_numeric_dtype(values.dtype) or types.is_datetime64_any_dtype(values.dtype)
+
+
+def interpret(values: pd.Series, notation: Notation = Notation()) -> pd.Series:
+    """Text as numbers or dates where all of it is one or the other; anything else comes back unchanged."""
+    if types.is_timedelta64_dtype(values.dtype):
+        return values / pd.Timedelta(days=1)
+    if is_typed(values) or isinstance(values.dtype, pd.CategoricalDtype):
+        return values
+    if types.infer_dtype(values) in ("floating", "integer", "mixed-integer-float", "decimal", "empty"):
+        return pd.to_numeric(values).astype(float)
+    try:
+        codes, distinct = pd.factorize(values)
+    except TypeError:
+        raise InputError(f"Column {values.name!r} holds lists or the like. Give one value a cell.") from None
+    text = _plain(pd.Series(distinct))
+    text = text[~text.isin(MISSING_VALUES)]
+    bare = _bare_numbers(text)
+    is_number = bare.str.fullmatch(_NUMBER_WITH["."]) | bare.str.fullmatch(_NUMBER_WITH[","])
+    is_date = text.str.fullmatch(f"({_YEAR_FIRST})|({_YEAR_LAST})|({_MONTH_NAMED})")
+    if is_number.all() and (len(text) or len(distinct) < 2):
+        parsed = _numbers(bare, values.name, notation) / np.where(text.str.endswith("%"), 100, 1)
+    elif len(text) and is_date.all():
+        parsed = _dates(text, values.name, notation)
+    else:
+        _refuse_stray_words(values, codes, is_number, "numbers")
+        _refuse_stray_words(values, codes, is_date, "dates")
+        return values
+    return parsed.reindex(codes).set_axis(values.index).rename(values.name)
+
+
+def blank_out(values: pd.Series, markers: Sequence[str]) -> pd.Series:
+    """The column with the user's own markers of a missing value, such as 999, made missing."""
+    if not markers or types.is_datetime64_any_dtype(values.dtype) or types.is_bool_dtype(values.dtype):
+        return values
+    if is_typed(values):
+        return values.mask(values.isin(pd.to_numeric(pd.Series(markers), errors="coerce").dropna()))
+    keys = {label_key(marker) for marker in markers}
+    return values.mask(values.isin([value for value in values.dropna().unique() if label_key(value) in keys]))
+
+
+def as_floats(values: pd.Series) -> np.ndarray:
+    """A typed column as float64: NaN where missing, and dates as days since 1970."""
+    if types.is_datetime64_any_dtype(values.dtype):
+        values = (pd.to_datetime(values, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(
+            days=1
+        )
+    if types.is_complex_dtype(values.dtype):
+        raise InputError(f"Column {values.name!r} holds complex numbers. Give real ones.")
+    return values.to_numpy(dtype=float, na_value=np.nan)
+
+
+def read_numbers(values: pd.Series) -> np.ndarray:
+    """A column that has to hold numbers, as float64."""
+    typed = interpret(values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values)
+    if not types.is_numeric_dtype(typed.dtype):
+        words = values[pd.to_numeric(values.astype(str), errors="coerce").isna() & values.notna()]
+        raise InputError(f"Column {values.name!r} should hold numbers, but holds {str(words.iloc[0])!r}.")
+    return as_floats(typed)
+
+
+def decimal_marks(cells: pd.Series) -> set[str]:
+    """The decimal marks that some cell proves: "0,5" proves a comma, "1,500" proves nothing."""
+    return _proven_marks(_bare_numbers(_plain(cells)))
+
+
+def _plain(cells: pd.Series) -> pd.Series:
+    text = (
+        cells.astype(str).astype("string[pyarrow]").str.replace("[\\s\u00a0\u202f\u2009]+", " ", regex=True)
+    )
+    return text.str.strip().str.lower()
+
+
+def _bare_numbers(text: pd.Series) -> pd.Series:
+    """Without currency signs, per cent signs and spaces between thousands; accountants' signs in front."""
+    for pattern, replacement in (
+        ("−", "-"),
+        (r" ?[$€£¥₹] ?| ?%$|^'", ""),
+        (r"(\d)[ '\x{2019}](\d\d\d)[ '\x{2019}]?", r"\1\2"),
+        (r"^\(([\d.,]+)\)$", r"-\1"),
+        (r"^([\d.,]+)-$", r"-\1"),
+    ):
+        text = text.str.replace(pattern, replacement, regex=True)
+    return text.replace(_TRUTH)
+
+
+def _proven_marks(bare: pd.Series) -> set[str]:
+    point, comma = (bare.str.fullmatch(_NUMBER_WITH[mark]) for mark in ".,")
+    return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
+
+
+def _numbers(bare: pd.Series, name: object, notation: Notation) -> pd.Series:
+    marks = _proven_marks(bare)
+    if len(marks) == 2:
+        examples = [bare[~bare.str.fullmatch(_NUMBER_WITH[mark])].iloc[0] for mark in ".,"]
+        raise InputError(f"Column {name!r} mixes decimal marks, as in {examples}. Write them all one way.")
+    mark = marks.pop() if marks else notation.decimal
+    if mark is None and (marked := bare.str.contains("[.,]")).any():
+        raise InputError(
+            f"In column {name!r}, the mark in {bare[marked].iloc[0]!r} could separate decimals or thousands. "
+            "Pass --decimal . or --decimal , (in Python, convert the column to numbers)."
+        )
+    digits = bare.str.replace("." if mark == "," else ",", "", regex=False).str.replace(",", ".", regex=False)
+    return digits.astype("float64[pyarrow]").astype(float)
+
+
+def _dates(text: pd.Series, name: object, notation: Notation) -> pd.Series:
+    year_last = text.str.fullmatch(_YEAR_LAST)
+    day_first = bool(year_last.any()) and _day_comes_first(text[year_last], name, notation)
+    parts = [
+        pd.to_datetime(text[rows].str.upper(), format="mixed", dayfirst=first, utc=True, errors="coerce")
+        for rows, first in ((year_last, day_first), (~year_last, False))
+        if rows.any()
+    ]
+    dates = pd.concat(parts)
+    if dates.isna().any():
+        raise InputError(f"In column {name!r}, {text[dates.isna().idxmax()]!r} is not a date. Correct it.")
+    return dates
+
+
+def _day_comes_first(text: pd.Series, name: object, notation: Notation) -> bool:
+    fields = text.str.extract(r"^(\d+)\D(\d+)").astype(int)
+    day_first, month_first = (fields > 12).any()
+    if day_first and month_first:
+        raise InputError(f"Column {name!r} mixes day-first and month-first dates. Write them as 2024-12-31.")
+    if day_first or month_first:
+        return bool(day_first)
+    if notation.date_order is None:
+        raise InputError(
+            f"In column {name!r}, {text.iloc[0]!r} could start with the day or the month. "
+            "Pass --date-order dmy or --date-order mdy (in Python, convert it with pandas.to_datetime)."
+        )
+    return notation.date_order == "dmy"
+
+
+def _refuse_stray_words(values: pd.Series, codes: np.ndarray, readable: pd.Series, kind: str) -> None:
+    """One typing error must not turn a column of measurements into hundreds of categories."""
+    if readable.sum() <= _FEW_VALUES or readable.mean() < 0.8:
+        return
+    row = int(np.argmax(codes == readable.idxmin()))
+    raise InputError(
+        f"Column {values.name!r} holds {kind}, but data row {row + 1:,} has {str(values.iloc[row])!r}. "
+        "Correct it, name it in --missing if it means no value, or list the column in --categorical "
+        '(in Python, use .astype("category")).'
+    )

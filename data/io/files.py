@@ -1,0 +1,28 @@
+"""Writing output files without losing what was there."""
+
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def replacing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """Yield a scratch path that takes `path`'s place once the block ends without an error."""
+    target = Path(path).resolve()
+    if target.exists() and any(Path(source).exists() and target.samefile(source) for source in inputs):
+        raise InputError(f"{path} is an input and would be overwritten. Choose another output name.")
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path} is not a regular file. Name a file to write.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
+    try:
+        yield scratch
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)

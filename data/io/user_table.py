@@ -1,0 +1,127 @@
+"""From a file and the user's choice of columns to a `Dataset`."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from ..dataset import Dataset
+from ..encoding.columns import CategoryColumn
+from ..encoding.labels import label_key, listing
+from ..errors import DataWarning, InputError
+from ..prepare import holdout, prepare
+from ..schema import Schema
+from .files import PathLike
+from .tables import TableFile
+
+
+@dataclass(frozen=True)
+class TableChoice:
+    """The part that each column plays. `covariates` is a list of names, or `["all"]`."""
+
+    treatment: str | None = None
+    outcome: str | None = None
+    covariates: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    cluster: str | None = None
+    control: str | None = None
+    treated: str | None = None
+    event: str | None = None
+    propensity: str | None = None  # a column, or a number
+    test: PathLike | None = None
+    true_effect: str | None = None
+
+
+def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
+    """Read, check and encode a file. `reading` holds the options of `TableFile`."""
+    wanted = [name for name in (choice.treatment, choice.outcome, *choice.covariates) if name]
+    table = TableFile(path, wanted, **reading)
+    roles = _role_columns(table, choice)
+    covariates = _covariates(table, choice, roles)
+    categorical = [name for name in table.resolve(choice.categorical) if name in covariates]
+    labels = [roles[role] for role in ("treatment", "cluster") if role in roles]
+    if choice.event is not None:
+        labels.append(roles["outcome"])
+    frame = table.read([*covariates, *roles.values()], as_text=[*labels, *categorical])
+    X = pd.DataFrame(
+        {name: frame[name].astype("category") if name in categorical else frame[name] for name in covariates},
+        copy=False,
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # `Dataset.describe` repeats them
+        dataset = prepare(
+            X,
+            frame[roles["outcome"]],
+            frame[roles["treatment"]],
+            cluster=frame.get(roles.get("cluster")),
+            control=choice.control,
+            treated=choice.treated,
+            event=choice.event,
+            propensity=frame[roles["propensity"]] if "propensity" in roles else _number(choice.propensity),
+            source=table.path.name,
+        )
+    encoder = replace(dataset.schema.encoder, missing=tuple(reading.get("missing", ())))
+    dataset = replace(dataset, schema=replace(dataset.schema, encoder=encoder))
+    if choice.test is None or choice.true_effect is None:
+        return dataset
+    test = TableFile(choice.test, [choice.true_effect, *covariates], **reading)
+    rows = read_covariates(test, dataset.schema, numbers=[choice.true_effect])
+    return replace(dataset, test=holdout(dataset.schema, (rows, rows[test.resolve([choice.true_effect])[0]])))
+
+
+def read_covariates(
+    table: TableFile, schema: Schema, numbers: Sequence[str] = (), text: Sequence[str] = ()
+) -> pd.DataFrame:
+    """The columns that a trained model needs, each read as the kind it was in training, and any others."""
+    categories = [column.name for column in schema.encoder.columns if isinstance(column, CategoryColumn)]
+    return table.read([*schema.covariates, *numbers, *text], as_text=[*categories, *text])
+
+
+def _role_columns(table: TableFile, choice: TableChoice) -> dict[str, str]:
+    if not (choice.treatment and choice.outcome):
+        raise InputError(
+            f"Name the --treatment and the --outcome. The columns are {listing(table.names, 200)}."
+        )
+    if (choice.test is None) != (choice.true_effect is None):
+        raise InputError("--test FILE and --true-effect COLUMN go together.")
+    named = {"treatment": choice.treatment, "outcome": choice.outcome}
+    if choice.cluster:
+        named["cluster"] = choice.cluster
+    if choice.propensity and _number(choice.propensity) is None:
+        named["propensity"] = choice.propensity
+    roles = dict(zip(named, table.resolve(list(named.values())), strict=True))
+    if len(set(roles.values())) < len(roles):
+        raise InputError(f"The {' and '.join(roles)} must be different columns.")
+    return roles
+
+
+def _covariates(table: TableFile, choice: TableChoice, roles: dict[str, str]) -> list[str]:
+    reserved = {name: role for role, name in roles.items()}
+    if choice.true_effect:
+        reserved |= {n: "true effect" for n in table.names if label_key(n) == label_key(choice.true_effect)}
+    free = [name for name in table.names if name not in reserved and not name.startswith("Unnamed: ")]
+    if not choice.covariates:
+        raise InputError(
+            "Name the covariates with --covariates A,B,C, or --covariates all with --exclude. Choose only "
+            f"what was measured before the treatment. The other columns are {listing(free, 200)}."
+        )
+    chosen = free if list(choice.covariates) == ["all"] else table.resolve(choice.covariates)
+    excluded = set(table.resolve(choice.exclude))
+    chosen = [name for name in dict.fromkeys(chosen) if name not in excluded]
+    for name in chosen:
+        # A site may be both the cluster and a confounder; a design's propensity is a function of covariates.
+        if reserved.get(name, "cluster") not in ("cluster", "propensity"):
+            raise InputError(f"{name!r} is the {reserved[name]}, so it cannot also be a covariate.")
+    if not chosen:
+        raise InputError("No covariates are left. Name at least one.")
+    return chosen
+
+
+def _number(text: str | None) -> float | None:
+    try:
+        return None if text is None else float(text)
+    except ValueError:
+        return None

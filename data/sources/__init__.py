@@ -1,0 +1,1 @@
+"""Benchmarks and simulators, whose effects are known."""

@@ -1,0 +1,1 @@
+"""Fitted models, each behind the interface in `fitted.py`."""

@@ -1,0 +1,94 @@
+"""Growing a bag in batches of members, and scoring it on the rows that each member did not draw."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from ...data.dataset import Dataset
+from ...data.errors import InputError
+from ..metrics import observed_r2
+from ..network.members import Members
+from ..settings import RACE_STAGES, Settings, loosened
+from ..threads import Progress, ThreadPool
+from ..training.batches import draw_bags
+from ..training.problem import Problem
+from ..training.run import Run
+from .bag import Bag
+from .combine import combine
+from .fitted import Fit
+
+
+@dataclass(frozen=True)
+class Bagging:
+    settings: Settings
+    dataset: Dataset
+    members: int
+    seed: int
+    device: str
+    n_jobs: int | None
+
+    def grow(
+        self, on_progress: Callable[[float], None] | None, on_stage: Callable[[int, float], None] | None
+    ) -> Fit:
+        loose = loosened(self.settings)
+        extra = max(self.members // 5, 2) if loose else 0
+        progress = Progress((self.members + extra) * self.settings.steps, on_progress)
+        racing = on_stage and self.device == "cpu"  # a GPU trains a hundred members about as fast as eight
+        stages = [size for size in RACE_STAGES if racing and size < self.members]
+        with ThreadPool(self.n_jobs, progress.tick) as threads:
+            problem = Problem(self.settings, self.dataset, self.seed)
+            parts = []
+            for first, last in pairwise([0, *stages, self.members]):
+                parts.append(self._train(problem, range(first, last), threads, progress))
+                groups, counts = zip(*parts, strict=True)
+                members = Members.join(groups)
+                fit, projected = self._score(members, np.concatenate(counts), threads)
+                if on_stage and last < self.members:
+                    on_stage(last, projected)
+            if loose:
+                del problem  # its copy of the table
+                widening, _ = self._train(
+                    Problem(loose, self.dataset, self.seed), range(extra), threads, progress
+                )
+                fit = replace(fit, model=Bag(members, widening))
+        return fit
+
+    def snapshots(self, steps: Iterable[int]) -> Iterator[Fit]:
+        run = self._start(Problem(self.settings, self.dataset, self.seed), range(self.members))
+        for stop in steps:
+            if not run.step < stop <= self.settings.steps:
+                raise InputError(f"Steps must rise from 1 to at most {self.settings.steps}; {stop} does not.")
+            with ThreadPool(self.n_jobs) as threads:
+                run.advance(stop, threads)
+                fit, _ = self._score(*run.snapshot(threads), threads)
+            yield fit
+
+    def _start(self, problem: Problem, members: range) -> Run:
+        counts = draw_bags(self.dataset.arm, self.dataset.cluster, self.seed, members)
+        return Run(problem, members, counts, self.device)
+
+    def _train(
+        self, problem: Problem, members: range, threads: ThreadPool, progress: Progress
+    ) -> tuple[Members, np.ndarray]:
+        run = self._start(problem, members)
+        run.advance(self.settings.steps, threads, progress.add)
+        return run.snapshot(threads)
+
+    def _score(self, members: Members, counts: np.ndarray, threads: ThreadPool) -> tuple[Fit, float]:
+        """The bag so far, and the score expected of the whole, whose mean has less of the members' noise."""
+        dataset, x = self.dataset, self.dataset.x
+
+        def out_of_bag(rows: slice) -> tuple[np.ndarray, ...]:
+            return combine(members.outcomes(x[rows]), counts[:, rows].T == 0)
+
+        blocks = members.map_blocks(out_of_bag, len(x), threads)
+        means, variances, votes = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+        outcomes = members.in_outcome_units(means)
+        score = observed_r2(dataset, outcomes)
+        between = dataset.observed(variances)[votes > 1] * members.scaler.outcome[1] ** 2
+        share = float(between.sum() / max(len(between), 1) / dataset.y[votes > 0].var())
+        noise = share * (float(np.mean(1 / votes[votes > 0])) - math.e / self.members)
+        return Fit(Bag(members), outcomes, score), score + max(noise, 0)

@@ -1,0 +1,1 @@
+"""Average effects, overlap, heterogeneity and sensitivity."""

@@ -1,0 +1,1 @@
+"""The STARNet in PyTorch: its layout, its scaling and its trained members."""

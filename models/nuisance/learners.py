@@ -1,0 +1,40 @@
+"""The learners behind every auxiliary model, and the features and threads that they run on."""
+
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import ThreadpoolController
+
+from ..sampling import sample_rows
+
+_ROWS_WORTH_THREADS = 100_000
+_thread_pools = cache(ThreadpoolController)
+
+
+def boosted_trees(trees: int, leaves: int, seed: int, classes: bool = False, **options: Any) -> Any:
+    learner = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+    return learner(
+        max_iter=trees, max_leaf_nodes=leaves, random_state=seed, **{"early_stopping": False} | options
+    )
+
+
+def threads_for(rows: int) -> AbstractContextManager:
+    """On small data, threads spend longer waiting for each other than working."""
+    return _thread_pools().limit(limits=1 if rows < _ROWS_WORTH_THREADS else None)
+
+
+def standardised(x: np.ndarray) -> np.ndarray:
+    """Features with unit spread, after pulling in far outliers that would dominate a linear model."""
+    sample = x[sample_rows(len(x))]
+    low, high = np.quantile(sample, [0.01, 0.99], axis=0)
+    reach = np.where(high > low, high - low, 1)  # a rare indicator keeps its two values
+    bounds = (low - reach).astype(x.dtype), (high + reach).astype(x.dtype)
+    sample = sample.clip(*bounds)
+    spread = sample.std(axis=0)
+    scaled = x.clip(*bounds)
+    scaled -= sample.mean(axis=0)
+    scaled /= np.where(spread > 0, spread, 1)
+    return scaled

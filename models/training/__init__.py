@@ -1,0 +1,1 @@
+"""Bags and batches, the recipes and the two trainers."""

@@ -1,0 +1,1 @@
+"""What a study tries, in which order, and when it stops."""

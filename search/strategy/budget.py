@@ -1,0 +1,28 @@
+"""How much a study may spend: a number of trials, or an amount of work."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..trial import Entry, State
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Work is in the nominal core-seconds of `training_work`. With no limit, the candidates set the end."""
+
+    trials: int | None = None
+    work: float | None = None
+
+    def room(self, entries: Sequence[Entry]) -> float | None:
+        """The work that one more trial may cost, or None if no trial may start.
+
+        A running trial counts in full until it ends. Failed and waiting trials cost nothing.
+        """
+        counted = [entry for entry in entries if entry.state not in (State.FAIL, State.WAITING)]
+        if self.trials is not None:
+            return math.inf if len(counted) < self.trials else None
+        if self.work is None or not counted:  # the first trial runs whatever it costs
+            return math.inf
+        left = self.work - sum(entry.work for entry in counted)
+        return left if left > 0 else None

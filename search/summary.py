@@ -1,0 +1,52 @@
+"""What a search found, as plain data for JSON."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Any
+
+from optuna.trial import FrozenTrial
+
+from ..models.inference.averages import NUMBERS
+from ..models.inference.overlap import OverlapError
+from .stored import StoredStudy
+
+
+def study_result(study: StoredStudy) -> dict[str, Any]:
+    """The best trial, the average effect that it gives, and its test metrics where the truth is known."""
+    best = study.best_trial()
+    result = {
+        "study": study.name,
+        "realisation": study.about["realisation"],
+        "best": {"number": best.number, "params": best.params, study.spec.metric: best.value},
+        "rows_used": study.about["rows"],
+        "ate": None,
+    }
+    if study.spec.estimator != "single":
+        try:
+            effect = study.average_effect()
+            result[effect.estimand.lower()] = {name: getattr(effect, name) for name in NUMBERS}
+            result["note"] = effect.note
+        except OverlapError as error:
+            result["note"] = str(error)
+    if metrics := _test_metrics(best):
+        result["test"] = metrics
+    return result
+
+
+def summarise(results: Sequence[dict[str, Any]]) -> dict[str, dict[str, float]]:
+    """The mean, median and standard error of each test metric over two or more realisations."""
+    summary = {}
+    for name in results[0].get("test", {}):
+        values = [result["test"][name] for result in results if name in result.get("test", {})]
+        if len(values) > 1:
+            summary[name] = {
+                "mean": statistics.fmean(values),
+                "median": statistics.median(values),
+                "standard_error": statistics.stdev(values) / math.sqrt(len(values)),
+            }
+    return summary
+
+
+def _test_metrics(trial: FrozenTrial) -> dict[str, float]:
+    return {name.removeprefix("test_"): v for name, v in trial.user_attrs.items() if name.startswith("test_")}

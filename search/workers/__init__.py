@@ -1,0 +1,1 @@
+"""Claiming and training trials, in this process or in others."""

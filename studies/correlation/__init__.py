@@ -1,0 +1,1 @@
+"""Out-of-bag R² against the error on test rows."""
