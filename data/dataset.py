@@ -19,7 +19,7 @@ from .errors import InputError
 from .schema import Schema
 from .versions import pending
 
-_ROW_ARRAYS = ("x", "y", "arm", "cluster", "propensity")
+_ROW_ARRAYS = ("x", "y", "arm", "cluster", "propensity", "weight")
 _DESCRIPTIONS = ("source", "realisation", "simulated", "notes")
 
 
@@ -58,6 +58,9 @@ class Dataset:
     simulated: bool = False
     notes: tuple[str, ...] = ()  # what was dropped or changed on the way in
     propensity: np.ndarray | None = None  # (rows, arms) the known chance of each arm, in an experiment
+    weight: np.ndarray | None = None  # (rows,) positive sampling weights with a mean of 1, unless all alike
+    # Rows that have an arm but no outcome: `y` is NaN, and clusters and weights are coded as they are here.
+    unobserved: "Dataset | None" = None
     kept: np.ndarray | None = None  # (input rows,) bool, where some were dropped
     index: Any = None  # the pandas index of the rows used, to check later Series against; never stored
 
@@ -69,6 +72,10 @@ class Dataset:
     def treated(self) -> np.ndarray:
         """Whether each row is in any arm but the control."""
         return self.arm > 0
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.weight is None else self.weight
 
     @property
     def units(self) -> np.ndarray:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from .encoding.cells import blank_out, read_numbers
 from .encoding.encoder import Encoder
-from .encoding.labels import codes_among, factorize_labels, label_key, listing
+from .encoding.labels import codes_among, factorize_labels, find_name, label_key, listing, tidy
 from .errors import DataWarning, InputError
 from .versions import pending
 
@@ -50,6 +50,14 @@ class Schema:
     @property
     def contrast(self) -> str:
         return f"{self.treatment} {listing(self.arms[1:])} against {self.arms[0]!r} on {self.measure}"
+
+    def arm_number(self, arm: object = None) -> int:
+        """The number of the arm with that label. With two arms, None is the treated one."""
+        if arm is not None:
+            return find_name(tidy(arm), self.arms, f"arm of {self.treatment!r} called")
+        if len(self.arms) > 2:
+            raise InputError(f"There are several arms: {listing(self.arms[1:], 20)}. Name one with arm=.")
+        return 1
 
     def encode(self, X: Any) -> np.ndarray:
         """Raw covariates as a float32 matrix, with a `DataWarning` for values that training never saw."""

@@ -11,9 +11,9 @@ from ..data.dataset import Dataset
 from ..data.errors import InputError
 from ..data.schema import Schema
 from ..models.ensembles.fitted import FittedModel
-from ..models.inference.analysis import Analysis, CrossFit
+from ..models.inference.analysis import CrossFit
 from ..models.nuisance.nuisances import Nuisances
-from ..models.predictor import Predictor
+from ..models.policy.decisions import Decisions
 from .storage.blobs import array_from_bytes
 from .storage.record import NUISANCES_BLOB, StudyRecord, model_blob, outcomes_blob
 
@@ -77,7 +77,7 @@ class Snapshot:
         return model
 
 
-class Results(Predictor, Analysis):
+class Results(Decisions):
     """Predictions for new rows, average effects, and these attributes.
 
     study_ : the plain `optuna.Study`.

@@ -20,9 +20,14 @@ class CrossFit:
     """A table with its out-of-bag outcomes and cross-fitted propensity, from which inference starts."""
 
     def __init__(
-        self, dataset: Dataset, oob_outcomes: np.ndarray, propensity: Propensity | None = None
+        self,
+        dataset: Dataset,
+        oob_outcomes: np.ndarray,
+        propensity: Propensity | None = None,
+        unobserved_outcomes: np.ndarray | None = None,
     ) -> None:
         self.dataset, self.oob_outcomes = dataset, oob_outcomes
+        self.unobserved_outcomes = unobserved_outcomes  # predicted for `dataset.unobserved`, (rows, arms)
         self.propensity = propensity or estimate_propensity(dataset)
 
     @cached_property

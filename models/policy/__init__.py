@@ -1,0 +1,1 @@
+"""Evaluation on new rows, and rules for whom to treat."""
