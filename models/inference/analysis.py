@@ -10,10 +10,12 @@ from ...data.dataset import Dataset
 from ...data.encoding.labels import listing
 from ...data.errors import InputError
 from ...data.prepare import with_propensity
+from ..nuisance.baseline import baseline_correction
 from ..nuisance.propensity import Propensity, estimate_propensity
 from .aipw import ESTIMANDS, AverageEffect, Evidence
 from .averages import effects_by_group, gather_evidence, supported_effect
 from .groups import groups_of
+from .scores import doubly_robust_scores, filled_outcomes
 
 
 class CrossFit:
@@ -33,6 +35,15 @@ class CrossFit:
     @cached_property
     def evidence(self) -> Evidence:
         return gather_evidence(self.dataset, self.oob_outcomes, self.propensity)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """(rows, arms) doubly robust scores for the dataset's own rows."""
+        outcomes = filled_outcomes(self.dataset, self.oob_outcomes)
+        outcomes += baseline_correction(self.dataset, self.dataset.y - self.dataset.observed(outcomes))[
+            :, None
+        ]
+        return doubly_robust_scores(self.dataset, outcomes, self.propensity)
 
     def with_propensity(self, known: Any) -> "CrossFit":
         return self if known is None else CrossFit(with_propensity(self.dataset, known), self.oob_outcomes)
@@ -55,6 +66,11 @@ class Analysis:
         return supported_effect(
             self.cross_fit().with_propensity(propensity).evidence, _checked(estimand), level
         )
+
+    def doubly_robust_scores(self) -> np.ndarray:
+        """(rows, arms) AIPW scores, the control first. NaN where a row was dropped."""
+        fit = self.cross_fit()
+        return fit.dataset.in_input_order(fit.scores)
 
     def group_effects(
         self, by: Any, estimand: str = "ATE", *, propensity: Any = None, level: float = 0.95

@@ -9,6 +9,8 @@ from ..sampling import SAMPLE_ROWS, sample_rows
 
 _MAX_TRAINING_ROWS = 200_000
 
+Split = tuple[np.ndarray, np.ndarray]  # training rows, held-out rows
+
 
 def assign_folds(dataset: Dataset, n_folds: int, seed: int) -> np.ndarray:
     """Each row's fold. Units are dealt out in order of their mean arm, so every fold gets each arm."""
@@ -18,7 +20,7 @@ def assign_folds(dataset: Dataset, n_folds: int, seed: int) -> np.ndarray:
     return (np.argsort(order) % n_folds)[units]
 
 
-def cross_fitting_splits(dataset: Dataset, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def cross_fitting_splits(dataset: Dataset, seed: int) -> Iterator[Split]:
     """Training and held-out rows: five folds, or two where half of the rows are plenty."""
     folds = assign_folds(dataset, 5 if len(dataset.y) <= SAMPLE_ROWS else 2, seed)
     for fold in np.unique(folds):
