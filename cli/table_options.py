@@ -24,10 +24,15 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     add("--exclude", type=names, metavar="A,B", help="columns to leave out of --covariates all")
     add("--categorical", type=names, metavar="A,B", help="covariates whose numbers are only codes")
     add("--control", metavar="LEVEL", help="the treatment level to compare against")
-    add("--treated", metavar="LEVEL", help="the treatment level whose effect is wanted")
+    add("--treated", metavar="LEVEL", help="one level to compare with it (default: all the others)")
     add("--event", metavar="LEVEL", help="the level of a two-level outcome that counts as 1")
     add("--cluster", metavar="COL", help="rows that share this value belong to one unit, such as a patient")
-    add("--propensity", metavar="P|COL", help="an experiment's known chance of treatment")
+    add(
+        "--propensity",
+        metavar="P|COL",
+        help="an experiment's known chance of treatment; with several arms, ARM=P,ARM=P,... or ARM=COL,...",
+    )
+    add("--weights", metavar="COL", help="sampling weights, as in a survey")
     add("--test", metavar="FILE", help="test rows whose true effect is known")
     add("--true-effect", metavar="COL", help="the column of --test that holds it")
     add_reading_options(parser)

@@ -1,14 +1,15 @@
 """Checked, encoded rows: what models train on and what a study stores.
 
-Stored, a dataset is an .npz archive without pickles: `_ROW_ARRAYS`, `kept`, `test_x` and `truth.NAME` where
-it has them, and `header`, the UTF-8 JSON of `version`, `schema` and `_DESCRIPTIONS`.
+Stored, a dataset is an .npz archive without pickles: `_ROW_ARRAYS` and `kept`, the same as
+`unobserved.NAME`, `test_x` and `truth.NAME` where it has them, and `header`, the UTF-8 JSON of `version`,
+`schema` and `_DESCRIPTIONS`.
 """
 
 import hashlib
 import io
 import json
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from .schema import Schema
 from .versions import pending
 
 _ROW_ARRAYS = ("x", "y", "arm", "cluster", "propensity", "weight")
-_DESCRIPTIONS = ("source", "realisation", "simulated", "notes")
+_DESCRIPTIONS = ("source", "realisation", "simulated", "notes", "input_files")
 
 
 def _number_arms(arrays: dict[str, np.ndarray]) -> None:
@@ -35,6 +36,11 @@ _MIGRATIONS = (_number_arms,)
 def two_arm_chances(treated: np.ndarray) -> np.ndarray:
     """(rows, 2), from the chance of treatment."""
     return np.column_stack([1 - treated, treated])
+
+
+def count_by_arm(arm: np.ndarray, arms: tuple[str, ...]) -> str:
+    counts = zip(arms, np.bincount(arm, minlength=len(arms)), strict=True)
+    return ", ".join(f"{count:,} in {label!r}" for label, count in counts)
 
 
 @dataclass(frozen=True)
@@ -59,10 +65,17 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what was dropped or changed on the way in
     propensity: np.ndarray | None = None  # (rows, arms) the known chance of each arm, in an experiment
     weight: np.ndarray | None = None  # (rows,) positive sampling weights with a mean of 1, unless all alike
-    # Rows that have an arm but no outcome: `y` is NaN, and clusters and weights are coded as they are here.
+    # Rows that have an arm but no outcome: `y` is NaN, and clusters and weights are coded as they are here
+    # (clusters with no observed row take the next codes). Its `from_input_order` picks out its own rows.
     unobserved: "Dataset | None" = None
     kept: np.ndarray | None = None  # (input rows,) bool, where some were dropped
     index: Any = None  # the pandas index of the rows used, to check later Series against; never stored
+    input_files: tuple[str, ...] = ()  # absolute paths of the tables read, which no output may overwrite
+
+    @property
+    def n_given(self) -> int:
+        """The number of rows that the user gave."""
+        return len(self.y if self.kept is None else self.kept)
 
     @property
     def n_arms(self) -> int:
@@ -94,7 +107,18 @@ class Dataset:
         ]
         if self.cluster is not None:
             lines.append(f"Clusters {schema.cluster!r}: {self.cluster.max() + 1:,}.")
-        return [*lines, *self.notes]
+        if self.weight is not None:
+            worth = self.weight.sum() ** 2 / (self.weight**2).sum()  # Kish's effective sample size
+            lines.append(f"Sampling weights {schema.weight!r}: as precise as {worth:,.0f} equal rows.")
+        return [*lines, *self.describe_unobserved(), *self.notes]
+
+    def describe_unobserved(self) -> list[str]:
+        if (lost := self.unobserved) is None:
+            return []
+        return [
+            f"{len(lost.y):,} rows have no outcome ({count_by_arm(lost.arm, self.schema.arms)}). They count "
+            "in the averages, assuming that the arm and the covariates explain who lacks one."
+        ]
 
     def observed(self, by_arm: np.ndarray) -> np.ndarray:
         """From (rows, arms), each row's value under the arm that it got."""
@@ -102,15 +126,17 @@ class Dataset:
 
     def in_input_order(self, values: np.ndarray) -> np.ndarray:
         """A copy of values for the rows used, spread over the rows given: NaN where a row was dropped."""
-        spread = np.full((len(self.y if self.kept is None else self.kept), *values.shape[1:]), np.nan)
+        spread = np.full((self.n_given, *values.shape[1:]), np.nan)
         spread[slice(None) if self.kept is None else self.kept] = values
         return spread
 
     def from_input_order(self, values: Any) -> pd.Series:
-        """A user's values, one for each row given, less the rows that were dropped."""
-        series, given = pd.Series(values), len(self.y if self.kept is None else self.kept)
-        if len(series) != given:
-            raise InputError(f"Got {len(series):,} values for a table of {given:,} rows. Give one a row.")
+        """From a user's values, one for each row given, those of these rows."""
+        series = pd.Series(values)
+        if len(series) != self.n_given:
+            raise InputError(
+                f"Got {len(series):,} values for a table of {self.n_given:,} rows. Give one a row."
+            )
         series = series if self.kept is None else series[self.kept]
         if isinstance(values, pd.Series) and self.index is not None and not series.index.equals(self.index):
             raise InputError(
@@ -130,13 +156,22 @@ class Dataset:
         digest.update(json.dumps([roles, schema.feature_names, units, schema.encoder.missing]).encode())
         return digest.hexdigest()
 
+    def completes(self, stored: "Dataset") -> bool:
+        """Whether `stored` is this same table less its unobserved rows, which format 1 always dropped."""
+        return (
+            self.unobserved is not None
+            and np.array_equal(stored.kept, self.kept)  # type: ignore[arg-type]
+            and stored.fingerprint() == replace(self, unobserved=None).fingerprint()
+        )
+
     def to_bytes(self) -> bytes:
         header = {name: getattr(self, name) for name in _DESCRIPTIONS}
         header |= {"version": len(_MIGRATIONS) + 1, "schema": self.schema.to_json()}
         text = json.dumps(header, default=lambda numpy_scalar: numpy_scalar.item())
         arrays = self._arrays() | {"header": np.frombuffer(text.encode(), np.uint8)}
-        if self.kept is not None:
-            arrays["kept"] = self.kept
+        for prefix, rows in (("", self), ("unobserved.", self.unobserved)):
+            if rows is not None and rows.kept is not None:
+                arrays[f"{prefix}kept"] = rows.kept
         buffer = io.BytesIO()
         np.savez(buffer, allow_pickle=False, **arrays)
         return buffer.getvalue()
@@ -152,16 +187,22 @@ class Dataset:
             ) from error
         for migrate in pending(_MIGRATIONS, header.pop("version"), "The stored table"):
             migrate(arrays)
-        truth = {
-            key.removeprefix("truth."): arrays.pop(key) for key in list(arrays) if key.startswith("truth.")
-        }
+        truth, lost = _pop_group(arrays, "truth."), _pop_group(arrays, "unobserved.")
         test = Holdout(arrays.pop("test_x"), truth) if "test_x" in arrays else None
-        header |= {"schema": Schema.from_json(header["schema"]), "notes": tuple(header["notes"])}
-        return cls(**arrays, **header, test=test)
+        schema = Schema.from_json(header.pop("schema"))
+        header |= {name: tuple(header.get(name, ())) for name in ("notes", "input_files")}
+        unobserved = cls(**lost, schema=schema) if lost else None
+        return cls(**arrays, **header, schema=schema, test=test, unobserved=unobserved)
 
     def _arrays(self) -> dict[str, np.ndarray]:
         arrays = {name: getattr(self, name) for name in _ROW_ARRAYS if getattr(self, name) is not None}
         if self.test is not None:
             arrays["test_x"] = self.test.x
             arrays |= {f"truth.{name}": np.asarray(values) for name, values in self.test.truth.items()}
+        if self.unobserved is not None:
+            arrays |= {f"unobserved.{name}": array for name, array in self.unobserved._arrays().items()}
         return arrays
+
+
+def _pop_group(arrays: dict[str, np.ndarray], prefix: str) -> dict[str, Any]:
+    return {key.removeprefix(prefix): arrays.pop(key) for key in list(arrays) if key.startswith(prefix)}

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from .dataset import Dataset, Holdout, two_arm_chances
+from .dataset import Dataset, Holdout, count_by_arm
+from .design import number_clusters, read_chances, read_weights, relative_weights
 from .encoding.cells import read_numbers
 from .encoding.columns import CategoryColumn
 from .encoding.encoder import Encoder, as_frame, column_names, has_names
@@ -19,6 +20,19 @@ from .schema import Schema
 from .screening import screen_covariates
 
 MIN_ARM_ROWS = 2
+MIN_UNOBSERVED_ROWS = 10  # the usual fewest events for a logistic model
+
+
+class _Rows(NamedTuple):
+    """What becomes of each row given. Every array covers them all."""
+
+    y: np.ndarray
+    arm: np.ndarray
+    cluster: np.ndarray | None
+    weight: np.ndarray | None
+    observed: np.ndarray
+    unobserved: np.ndarray
+    notes: list[str]
 
 
 def prepare(
@@ -31,104 +45,121 @@ def prepare(
     treated: object = None,
     event: object = None,
     propensity: Any = None,
+    sample_weight: Any = None,
     test: tuple[Any, Any] | None = None,
     source: str = "table",
     realisation: int | None = None,
     simulated: bool = False,
     screen: bool = True,
 ) -> Dataset:
-    """Check and encode a table. Rows lacking the treatment or the outcome are dropped, with a `DataWarning`.
+    """Check and encode a table. Rows that are dropped, or lack the outcome, give a `DataWarning`.
 
     X: (rows, covariates), as an array, a sparse matrix or a DataFrame.
     y, treatment, cluster: one value a row.
-    control, treated: the two treatment levels to compare, where that is not evident.
+    control: the arm that the others are compared with, where that is not evident.
+    treated: one arm to compare with the control. By default, all are.
     event: the level of a two-level outcome that counts as 1.
-    propensity: an experiment's known chance of treatment, as one number or one a row.
+    propensity: an experiment's known chances. One number, or with two arms one a row, is the chance of
+        treatment. Otherwise give each arm a number or a column: by its label, or in order, the control first.
+    sample_weight: sampling weights, one a row.
     test: (X_test, true effects), or (X_test, a dict of arrays that test metrics need).
     screen: refuse identifiers, and covariates that determine the outcome. Only named columns are screened.
     """
     frame = as_frame(X)
-    given = _aligned(X, len(frame), outcome=y, treatment=treatment, cluster=cluster, propensity=propensity)
+    given = _aligned(X, len(frame), outcome=y, treatment=treatment, cluster=cluster, weight=sample_weight)
     arms, outcome = read_arms(given["treatment"], control, treated), read_outcome(given["outcome"], event)
-    arm = codes_among(given["treatment"], arms)
-    kept, notes = _usable_rows(given, arms, arm, outcome.y)
+    rows = _sort_rows(given, arms, codes_among(given["treatment"], arms), outcome.y)
     if not outcome.event_is_evident:
-        notes.append(
+        rows.notes.append(
             f"The outcome's rarer level, {outcome.levels[1]!r}, counts as 1; --event names the other."
         )
-        warnings.warn(notes[-1], DataWarning, stacklevel=2)
-    frame = frame if kept.all() else frame[kept]
-    binary = bool(np.isin(outcome.y[kept], (0, 1)).all())
+    used = _subset(frame, rows.observed)
+    binary = bool(np.isin(outcome.y[rows.observed], (0, 1)).all())
     schema = Schema(
-        Encoder.learn(frame),
+        Encoder.learn(used),
         binary,
         outcome=str(given["outcome"].name),
         treatment=str(given["treatment"].name),
         arms=arms,
         event=outcome.levels[1] if binary else None,
         non_event=outcome.levels[0] if binary else None,
-        cluster=None if cluster is None else str(given["cluster"].name),
+        cluster=None if rows.cluster is None else str(given["cluster"].name),
+        weight=None if rows.weight is None else str(given["weight"].name),
     )
-    dataset = _encoded(schema, X, frame, outcome.y, arm, kept, given.get("cluster"), propensity)
-    if screen and has_names(frame):
-        screen_covariates(frame, schema.encoder, dataset.x, dataset.y, dataset.treated)
+    dataset = _encoded(schema, _index(X, y, treatment), frame, used, rows, propensity)
+    if screen and has_names(used):
+        screen_covariates(used, schema.encoder, dataset.x, dataset.y, dataset.treated)
     return replace(
         dataset,
         test=None if test is None else holdout(schema, test),
         source=source,
         realisation=realisation,
         simulated=simulated,
-        notes=(*notes, *_encoding_notes(frame, schema.encoder)),
+        notes=(*dataset.notes, *_encoding_notes(used, schema.encoder)),
     )
 
 
 def prepare_new(
-    schema: Schema, X: Any, y: Any, treatment: Any, *, cluster: Any = None, propensity: Any = None
+    schema: Schema,
+    X: Any,
+    y: Any,
+    treatment: Any,
+    *,
+    cluster: Any = None,
+    propensity: Any = None,
+    sample_weight: Any = None,
 ) -> Dataset:
     """New rows with their treatment and outcome, encoded as `schema`'s own were. See `prepare`."""
     frame = as_frame(X)
-    given = _aligned(X, len(frame), outcome=y, treatment=treatment, cluster=cluster, propensity=propensity)
+    given = _aligned(X, len(frame), outcome=y, treatment=treatment, cluster=cluster, weight=sample_weight)
     arm, outcomes = schema.encode_arms(given["treatment"]), schema.encode_outcome(given["outcome"])
-    kept, notes = _usable_rows(given, schema.arms, arm, outcomes)
-    dataset = _encoded(schema, X, frame[kept], outcomes, arm, kept, given.get("cluster"), propensity)
-    return replace(dataset, notes=tuple(notes))
+    rows = _sort_rows(given, schema.arms, arm, outcomes)
+    return _encoded(schema, _index(X, y, treatment), frame, _subset(frame, rows.observed), rows, propensity)
+
+
+def with_propensity(dataset: Dataset, known: Any) -> Dataset:
+    """The dataset with an experiment's known chances, in any form that `prepare` takes."""
+    lost = dataset.unobserved
+    return replace(
+        dataset,
+        propensity=read_chances(dataset, known),
+        unobserved=lost and replace(lost, propensity=read_chances(lost, known)),
+    )
 
 
 def _encoded(
-    schema: Schema,
-    X: Any,
-    frame: pd.DataFrame,
-    y: np.ndarray,
-    arm: np.ndarray,
-    kept: np.ndarray,
-    cluster: pd.Series | None,
-    propensity: Any,
+    schema: Schema, index: Any, frame: pd.DataFrame, used: pd.DataFrame, rows: _Rows, propensity: Any
 ) -> Dataset:
-    """`frame` holds the rows of `X` that are `kept`; the other arguments hold them all."""
-    dataset = Dataset(
-        schema.encode(frame),
-        y[kept],
-        arm[kept].astype(np.int8),
-        schema,
-        cluster=None if cluster is None else _cluster_codes(cluster[kept], arm[kept]),
-        kept=None if kept.all() else kept,
-        index=frame.index if isinstance(X, pd.DataFrame) else None,
-    )
+    """`frame` holds all the rows given, and `used` those that are observed."""
+
+    def part(x: np.ndarray, chosen: np.ndarray) -> Dataset:
+        return Dataset(
+            x,
+            rows.y[chosen],
+            rows.arm[chosen].astype(np.int8),
+            schema,
+            cluster=None if rows.cluster is None else rows.cluster[chosen],
+            weight=None if rows.weight is None else rows.weight[chosen],
+            kept=None if chosen.all() else chosen,
+            index=None if index is None else index[chosen],
+        )
+
+    dataset = replace(part(schema.encode(used), rows.observed), notes=tuple(rows.notes))
+    if rows.unobserved.any():
+        x, remarks = schema.encoder.encode(frame[rows.unobserved])
+        notes = (*dataset.notes, *(f"Among the rows with no outcome, {remark}" for remark in remarks))
+        dataset = replace(dataset, unobserved=part(x, rows.unobserved), notes=notes)
+    for note in (*dataset.describe_unobserved(), *dataset.notes):
+        warnings.warn(note, DataWarning, stacklevel=3)
     return dataset if propensity is None else with_propensity(dataset, propensity)
 
 
-def with_propensity(dataset: Dataset, values: Any) -> Dataset:
-    """The dataset with a known chance of treatment: one number, or one for each row given."""
-    if isinstance(values, str):
-        raise InputError(f"The propensity must be a number or a column's values, not the text {values!r}.")
-    if np.ndim(values):
-        values = read_numbers(dataset.from_input_order(values.squeeze() if np.ndim(values) == 2 else values))
-    chances = np.broadcast_to(np.asarray(values, dtype=float), len(dataset.y))
-    if not ((chances > 0) & (chances < 1)).all():
-        raise InputError(
-            "A known propensity must lie strictly between 0 and 1 in every row, with none missing."
-        )
-    return replace(dataset, propensity=two_arm_chances(chances))
+def _index(*given: Any) -> pd.Index | None:
+    return next((values.index for values in given if isinstance(values, pd.DataFrame | pd.Series)), None)
+
+
+def _subset(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    return frame if rows.all() else frame[rows]
 
 
 def _aligned(X: Any, rows: int, **vectors: Any) -> dict[str, pd.Series]:
@@ -136,7 +167,7 @@ def _aligned(X: Any, rows: int, **vectors: Any) -> dict[str, pd.Series]:
     indexes = {"X": X.index} if isinstance(X, pd.DataFrame | pd.Series) else {}
     aligned = {}
     for role, values in vectors.items():
-        if (role == "cluster" and values is None) or (role == "propensity" and np.ndim(values) == 0):
+        if values is None and role in ("cluster", "weight"):
             continue
         series = _as_series(values, role)
         if len(series) != rows:
@@ -165,41 +196,63 @@ def _as_series(values: Any, role: str) -> pd.Series:
     return pd.Series(values)
 
 
-def _usable_rows(
-    given: dict[str, pd.Series], arms: tuple[str, ...], arm: np.ndarray, y: np.ndarray
-) -> tuple[np.ndarray, list[str]]:
-    no_outcome = (arm >= 0) & np.isnan(y)
-    kept = (arm >= 0) & ~no_outcome
-    for label, count in zip(arms, np.bincount(arm[kept], minlength=len(arms)), strict=True):
-        if count < MIN_ARM_ROWS:
-            raise InputError(
-                f"The arm {label!r} has {count} rows with an outcome. Each arm needs at least {MIN_ARM_ROWS}."
-            )
-    if np.ptp(y[kept]) == 0:
+def _sort_rows(given: dict[str, pd.Series], arms: tuple[str, ...], arm: np.ndarray, y: np.ndarray) -> _Rows:
+    cluster = factorize_labels(given["cluster"])[0] if "cluster" in given else None
+    weight = read_weights(given["weight"], arm, arms) if "weight" in given else None
+    reasons = {
+        "in other arms": arm < -1,
+        "with no treatment": arm == -1,
+        "with no cluster": cluster is not None and cluster < 0,
+        "with a weight of 0": weight is not None and weight == 0,
+    }
+    counted, notes = np.ones(len(y), dtype=bool), []
+    for reason, rows in reasons.items():
+        if dropped := (counted & rows).sum():
+            notes.append(f"Dropped {dropped:,} rows {reason}.")
+            counted &= ~rows
+    observed, unobserved = counted & ~np.isnan(y), counted & np.isnan(y)
+    _check_arms(given, arms, arm[observed], None if cluster is None else cluster[observed], notes)
+    if np.ptp(y[observed]) == 0:
         raise InputError(
             f"Outcome {given['outcome'].name!r} is constant, so there is no effect to estimate. "
             "Check the column."
         )
-    reasons = {
-        "in other arms": arm < -1,
-        "with no treatment": arm == -1,
-        f"with no outcome ({(no_outcome & (arm > 0)).sum():,} treated)": no_outcome,
-    }
-    notes = [f"Dropped {rows.sum():,} rows {reason}." for reason, rows in reasons.items() if rows.any()]
-    for note in notes:
-        warnings.warn(note, DataWarning, stacklevel=3)
-    return kept, notes
-
-
-def _cluster_codes(values: pd.Series, arm: np.ndarray) -> np.ndarray:
-    codes, _ = factorize_labels(values)
-    if (codes < 0).any():
-        raise InputError(
-            f"Cluster {values.name!r} is missing in {(codes < 0).sum():,} rows. Fill or drop them."
+    if 0 < unobserved.sum() < MIN_UNOBSERVED_ROWS:
+        notes.append(
+            f"Dropped {unobserved.sum():,} rows with no outcome ({count_by_arm(arm[unobserved], arms)}): "
+            "too few to model who lacks one."
         )
-    if any(np.ptp(codes[arm == one]) == 0 for one in np.unique(arm)):
-        raise InputError(f"An arm lies within one cluster of {values.name!r}. Each needs at least two.")
-    return pd.factorize(codes)[0].astype(np.int64)  # in order of appearance, whatever the labels' spelling
+        counted, unobserved = observed, np.zeros_like(observed)
+    return _Rows(
+        y,
+        arm,
+        None if cluster is None else number_clusters(cluster, observed, unobserved),
+        None if weight is None else relative_weights(weight, observed, counted),
+        observed,
+        unobserved,
+        notes,
+    )
+
+
+def _check_arms(
+    given: dict[str, pd.Series],
+    arms: tuple[str, ...],
+    arm: np.ndarray,
+    cluster: np.ndarray | None,
+    notes: list[str],
+) -> None:
+    advice = " If that level is no arm, name it in --missing, or name one arm in --treated." * (len(arms) > 2)
+    for number, label in enumerate(arms):
+        if (count := (arm == number).sum()) < MIN_ARM_ROWS:
+            problem = (
+                f"The arm {label!r} has {count} rows with an outcome. Each needs at least {MIN_ARM_ROWS}."
+            )
+            raise InputError(" ".join([problem + advice, *notes]))
+        if cluster is not None and np.ptp(cluster[arm == number]) == 0:
+            raise InputError(
+                f"The arm {label!r} lies within one cluster of {given['cluster'].name!r}. "
+                "Each needs at least two."
+            )
 
 
 def holdout(schema: Schema, test: tuple[Any, Any]) -> Holdout:

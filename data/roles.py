@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api import types
 
 from .encoding.cells import as_floats, interpret
-from .encoding.labels import factorize_labels, find_name, label_key, listing
+from .encoding.labels import factorize_labels, find_name, label_key, listing, tidy
 from .errors import InputError
 
 _MAX_ARMS = 20
@@ -41,29 +41,36 @@ def read_arms(values: pd.Series, control: object = None, treated: object = None)
 
 def _not_arms(values: pd.Series, count: int) -> InputError:
     return InputError(
-        f"Treatment {values.name!r} has {count:,} different values. A continuous treatment is not supported: "
-        "give a column that says which arm each row is in."
+        f"Treatment {values.name!r} has {count:,} different values; the limit is {_MAX_ARMS} arms. A "
+        "continuous treatment is not supported: give a column that says which arm each row is in."
     )
 
 
-def _choose_arms(name: str, labels: list[str], control: object, treated: object) -> tuple[int, int]:
+def _choose_arms(name: str, labels: list[str], control: object, treated: object) -> list[int]:
     first, second = (
-        None if level is None else find_name(str(level), labels, f"level of {name!r} called")
+        None if level is None else find_name(tidy(level), labels, f"level of {name!r} called")
         for level in (control, treated)
     )
-    if len(labels) == 2:
-        if first is None:
-            first = _evident_baseline(labels, _CONTROL, _TREATED) if second is None else 1 - second
-        if second is None and first is not None:
-            second = 1 - first
-    if first is None or second is None:
+    if first is None:
+        first = _evident_control(labels, second)
+    if first is None:
         raise InputError(
-            f"Treatment {name!r} has the levels {listing(labels, _MAX_ARMS)}. Say which two to compare "
-            "with --control and --treated (in Python, control= and treated=)."
+            f"Treatment {name!r} has the levels {listing(labels, _MAX_ARMS)}. Say which is the control with "
+            "--control (in Python, control=)."
         )
     if first == second:
         raise InputError(f"Control and treated are both {labels[first]!r}. Name two different levels.")
-    return first, second
+    if second is not None:
+        return [first, second]
+    sizes = pd.to_numeric(pd.Series(labels), errors="coerce")  # doses go by size, so 5 comes before 10
+    return [first, *sizes.drop(first).sort_values(kind="stable").index]
+
+
+def _evident_control(labels: list[str], treated: int | None) -> int | None:
+    if len(labels) == 2:
+        return _evident_baseline(labels, _CONTROL, _TREATED) if treated is None else 1 - treated
+    controls = [i for i, label in enumerate(labels) if _CONTROL.fullmatch(label_key(label)) and i != treated]
+    return controls[0] if len(controls) == 1 else None
 
 
 def _evident_baseline(labels: list[str], baseline: re.Pattern[str], contrast: re.Pattern[str]) -> int | None:

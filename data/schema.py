@@ -33,6 +33,7 @@ class Schema:
     event: str | None = None  # the level of a binary outcome that counts as 1
     non_event: str | None = None  # the other one, where the outcome came as labels
     cluster: str | None = None
+    weight: str | None = None  # the column of sampling weights, unless they were all alike
 
     @property
     def covariates(self) -> list[str]:

@@ -1,8 +1,11 @@
 """From a file and the user's choice of columns to a `Dataset`."""
 
+import csv
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -30,7 +33,8 @@ class TableChoice:
     control: str | None = None
     treated: str | None = None
     event: str | None = None
-    propensity: str | None = None  # a column, or a number
+    propensity: str | None = None  # a number or a column; or one for each arm, as `A,B,C` or `ARM=A,ARM=B`
+    weights: str | None = None
     test: PathLike | None = None
     true_effect: str | None = None
 
@@ -40,12 +44,15 @@ def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
     wanted = [name for name in (choice.treatment, choice.outcome, *choice.covariates) if name]
     table = TableFile(path, wanted, **reading)
     roles = _role_columns(table, choice)
-    covariates = _covariates(table, choice, roles)
+    chances = _chances(table, choice.propensity)
+    chance_columns = [chance for _, chance in chances if isinstance(chance, str)]
+    reserved = dict.fromkeys(chance_columns, "propensity") | {name: role for role, name in roles.items()}
+    covariates = _covariates(table, choice, reserved)
     categorical = [name for name in table.resolve(choice.categorical) if name in covariates]
     labels = [roles[role] for role in ("treatment", "cluster") if role in roles]
     if choice.event is not None:
         labels.append(roles["outcome"])
-    frame = table.read([*covariates, *roles.values()], as_text=[*labels, *categorical])
+    frame = table.read([*covariates, *roles.values(), *chance_columns], as_text=[*labels, *categorical])
     X = pd.DataFrame(
         {name: frame[name].astype("category") if name in categorical else frame[name] for name in covariates},
         copy=False,
@@ -60,11 +67,13 @@ def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
             control=choice.control,
             treated=choice.treated,
             event=choice.event,
-            propensity=frame[roles["propensity"]] if "propensity" in roles else _number(choice.propensity),
+            propensity=_propensity(chances, frame),
+            sample_weight=frame.get(roles.get("weights")),
             source=table.path.name,
         )
     encoder = replace(dataset.schema.encoder, missing=tuple(reading.get("missing", ())))
-    dataset = replace(dataset, schema=replace(dataset.schema, encoder=encoder))
+    files = tuple(str(Path(file).resolve()) for file in (path, choice.test) if file is not None)
+    dataset = replace(dataset, schema=replace(dataset.schema, encoder=encoder), input_files=files)
     if choice.test is None or choice.true_effect is None:
         return dataset
     test = TableFile(choice.test, [choice.true_effect, *covariates], **reading)
@@ -88,20 +97,18 @@ def _role_columns(table: TableFile, choice: TableChoice) -> dict[str, str]:
     if (choice.test is None) != (choice.true_effect is None):
         raise InputError("--test FILE and --true-effect COLUMN go together.")
     named = {"treatment": choice.treatment, "outcome": choice.outcome}
-    if choice.cluster:
-        named["cluster"] = choice.cluster
-    if choice.propensity and _number(choice.propensity) is None:
-        named["propensity"] = choice.propensity
+    named |= {role: name for role in ("cluster", "weights") if (name := getattr(choice, role))}
     roles = dict(zip(named, table.resolve(list(named.values())), strict=True))
     if len(set(roles.values())) < len(roles):
         raise InputError(f"The {' and '.join(roles)} must be different columns.")
     return roles
 
 
-def _covariates(table: TableFile, choice: TableChoice, roles: dict[str, str]) -> list[str]:
-    reserved = {name: role for role, name in roles.items()}
+def _covariates(table: TableFile, choice: TableChoice, reserved: dict[str, str]) -> list[str]:
     if choice.true_effect:
-        reserved |= {n: "true effect" for n in table.names if label_key(n) == label_key(choice.true_effect)}
+        reserved = reserved | {
+            n: "true effect" for n in table.names if label_key(n) == label_key(choice.true_effect)
+        }
     free = [name for name in table.names if name not in reserved and not name.startswith("Unnamed: ")]
     if not choice.covariates:
         raise InputError(
@@ -112,16 +119,43 @@ def _covariates(table: TableFile, choice: TableChoice, roles: dict[str, str]) ->
     excluded = set(table.resolve(choice.exclude))
     chosen = [name for name in dict.fromkeys(chosen) if name not in excluded]
     for name in chosen:
-        # A site may be both the cluster and a confounder; a design's propensity is a function of covariates.
-        if reserved.get(name, "cluster") not in ("cluster", "propensity"):
+        # A site may be both the cluster and a confounder; a design's chances and weights may be either too.
+        if reserved.get(name, "cluster") not in ("cluster", "propensity", "weights"):
             raise InputError(f"{name!r} is the {reserved[name]}, so it cannot also be a covariate.")
     if not chosen:
         raise InputError("No covariates are left. Name at least one.")
     return chosen
 
 
-def _number(text: str | None) -> float | None:
+def _chances(table: TableFile, text: str | None) -> list[tuple[str, float | str]]:
+    """Each item of --propensity: the arm that it names, if any, and a number or a column."""
+    if not text:
+        return []
+    items = [("", "", text)]
+    if text not in table.names:
+        items = [item.rpartition("=") for item in next(csv.reader([text], skipinitialspace=True))]
+    if len({bool(arm) for arm, _, _ in items}) > 1:
+        raise InputError("In --propensity, name the arm of every chance (ARM=P,ARM=P) or of none.")
+    return [(arm, _number_or_column(table, chance)) for arm, _, chance in items]
+
+
+def _number_or_column(table: TableFile, text: str) -> float | str:
     try:
-        return None if text is None else float(text)
-    except ValueError:
+        return float(Fraction(text))
+    except (ValueError, ZeroDivisionError):
+        return table.resolve([text])[0]
+
+
+def _propensity(chances: list[tuple[str, float | str]], frame: pd.DataFrame) -> Any:
+    """The items of --propensity in the form that `prepare` takes."""
+    if not chances:
         return None
+    names = [arm or str(chance) for arm, chance in chances]
+    values = [frame[chance] if isinstance(chance, str) else chance for _, chance in chances]
+    if chances[0][0]:
+        return dict(zip(names, values, strict=True))
+    if len(values) == 1:
+        return values[0]
+    columns = pd.DataFrame(dict(enumerate(values)), index=frame.index)
+    named = all(isinstance(chance, str) for _, chance in chances)  # perhaps after their arms
+    return columns.set_axis(names, axis=1) if named else columns.to_numpy()
