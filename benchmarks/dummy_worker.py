@@ -17,7 +17,7 @@ from starnet.models.settings import RACE_STAGES
 from starnet.search.storage.catalog import find_studies
 from starnet.search.storage.database import GRACE_SECONDS, Database
 from starnet.search.strategy.space import Params, configuration_key
-from starnet.search.trial import Result, State
+from starnet.search.trial import Leg, Result, State
 from starnet.search.workers.worker import Worker
 
 MODEL_BYTES = 50_000
@@ -38,8 +38,9 @@ class DummyObjective:
         return float(params.get("width", 1))
 
     def __call__(
-        self, params: Params, on_progress: Callable[[float], None], should_prune: Callable[[int, float], bool]
+        self, leg: Leg, on_progress: Callable[[float], None], should_prune: Callable[[int, float], bool]
     ) -> Result:
+        params = leg.entry.params
         started, score = time.time(), dummy_score(params)
         self._note("start", params)
         time.sleep(self._seconds)
@@ -48,9 +49,11 @@ class DummyObjective:
             should_prune(members, score)
         attributes = dict.fromkeys(["test_pehe", "test_ate_error", "r_loss", "dr_loss"], 1 - score)
         model = configuration_key(params).encode().ljust(MODEL_BYTES)
-        return Result(
-            State.COMPLETE, score, self.cost(params), time.time() - started, attributes, model, b"-"
-        )
+        state, seconds = State.WAITING if leg.pause_at else State.COMPLETE, time.time() - started
+        return Result(state, score, self.cost(params), seconds, attributes, model, b"-", leg.pause_at or 0)
+
+    def conclude(self) -> None:
+        pass
 
     def _note(self, event: str, params: Params) -> None:
         if self._log is not None:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,10 +19,8 @@ from .ensembles.bag import Bag
 from .ensembles.bagging import Bagging
 from .ensembles.boosting import fit_boosted
 from .ensembles.fitted import Fit, FittedModel
-from .ensembles.tempering import fit_tempering
-from .metrics import observed_r2
 from .model_file import ModelFile
-from .predictor import Predictor
+from .predictor import Predictor, effects_of
 from .settings import Settings, check_bag_size, whole_number
 from .threads import Progress, ThreadPool
 from .training.problem import Problem
@@ -48,6 +46,7 @@ class BaseSTARNet(Predictor, BaseEstimator):
     slope_penalty: float = 0.0
     learning_rate: float | None = None
     steps: int = 2000
+    batch_size: int = 1024
     recipe: str = "short"
     device: str = "cpu"
     random_state: int | None = 0
@@ -62,10 +61,20 @@ class BaseSTARNet(Predictor, BaseEstimator):
         control: object = None,
         treated: object = None,
         event: object = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Train on an array, sparse matrix or DataFrame. For the arguments, see `starnet.data.prepare`."""
         return self.fit_dataset(
-            prepare(X, y, treatment, cluster=cluster, control=control, treated=treated, event=event)
+            prepare(
+                X,
+                y,
+                treatment,
+                cluster=cluster,
+                control=control,
+                treated=treated,
+                event=event,
+                sample_weight=sample_weight,
+            )
         )
 
     def fit_dataset(self, dataset: Dataset, on_progress: OnProgress = None) -> Self:
@@ -91,13 +100,14 @@ class BaseSTARNet(Predictor, BaseEstimator):
             return settings, secrets.randbits(32)
         return settings, whole_number("random_state", self.random_state, 0, 2**63 - 1)
 
-    def _keep(self, schema: Schema, fit: Fit, dataset: Dataset | None = None) -> Self:
+    def adopt(self, schema: Schema, fit: Fit, dataset: Dataset | None = None) -> Self:
+        """Become the estimator of a model that was fitted, on `dataset` if that is at hand."""
         self.schema_, self.fit_ = schema, fit
         if fit.oob_score is not None:
             self.oob_score_ = fit.oob_score
         if dataset is not None and fit.oob_outcomes is not None:
             self.oob_outcomes_ = dataset.in_input_order(fit.oob_outcomes)
-            self.oob_effect_ = self.oob_outcomes_[:, 1] - self.oob_outcomes_[:, 0]
+            self.oob_effect_ = effects_of(self.oob_outcomes_)
         return self
 
 
@@ -111,7 +121,7 @@ class STARNet(BaseSTARNet):
         progress = Progress(settings.steps, on_progress)
         with ThreadPool(self.n_jobs, progress.tick) as threads:
             run.advance(settings.steps, threads, progress.add)
-            return self._keep(dataset.schema, Fit(Bag(run.snapshot(threads)[0])))
+            return self.adopt(dataset.schema, Fit(Bag(run.snapshot(threads)[0])))
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -133,6 +143,7 @@ class BaggedSTARNet(BaseSTARNet):
     learning_rate : Adam's peak rate. None is the recipe's: 0.02 if short, 0.001 for the paper's.
     n_members : networks in the bag.
     steps : Adam steps for each.
+    batch_size : the most rows in a step, shared equally among the arms.
     recipe : "short" (high rate, annealed, robust scaling) or "paper" (meant for 20,000 steps).
     device : "cpu" or "cuda".
     n_jobs : threads; -1 is one on each core. The result does not depend on it.
@@ -141,9 +152,9 @@ class BaggedSTARNet(BaseSTARNet):
     Attributes
     ----------
     oob_score_ : R² of the out-of-bag predictions of the observed outcome.
-    oob_outcomes_ : (rows, 2) control and treated outcomes of the training rows, each from the members that
+    oob_outcomes_ : (rows, arms) outcomes of the training rows, each from the members that
         did not draw it. NaN where a row was dropped or is in every bag. A model file does not hold them.
-    oob_effect_ : (rows,) their difference.
+    oob_effect_ : (rows,) the treated outcome less the control's; with more arms, a column for each.
 
     Examples
     --------
@@ -165,27 +176,20 @@ class BaggedSTARNet(BaseSTARNet):
         on_progress : gets the fraction done, several times a second.
         on_stage : after the first few members, gets their number and the R² expected of the whole bag.
         """
-        return self._keep(dataset.schema, self._bagging(dataset).grow(on_progress, on_stage), dataset)
+
+        def report(members: int, fit: Fit) -> None:
+            if on_stage and fit.oob_score is not None:
+                on_stage(members, fit.oob_score)
+
+        fit = self.bagging(dataset).grow(on_progress, report if on_stage else None)
+        return self.adopt(dataset.schema, fit, dataset)
 
     def staged_fit(self, dataset: Dataset, steps: Iterable[int]) -> Iterator[Self]:
         """Yield this estimator as it stands at each of the given steps of one training run."""
-        for fit in self._bagging(dataset).snapshots(steps):
-            yield self._keep(dataset.schema, fit, dataset)
+        for fit in self.bagging(dataset).snapshots(steps):
+            yield self.adopt(dataset.schema, fit, dataset)
 
-    def temper(self, dataset: Dataset, propensity: np.ndarray) -> Self:
-        """After `fit_dataset`, shrink any variation in the effects that the out-of-bag rows do not confirm.
-
-        propensity : each row's cross-fitted or known chance of treatment.
-        """
-        bag, outcomes = self.fit_.model, self.fit_.oob_outcomes
-        assert isinstance(bag, Bag) and outcomes is not None
-        if bag.tempering is None and (tempering := fit_tempering(dataset, outcomes, propensity)):
-            outcomes = tempering.apply(outcomes, dataset.schema.binary)
-            fit = Fit(replace(bag, tempering=tempering), outcomes, observed_r2(dataset, outcomes))
-            self._keep(dataset.schema, fit, dataset)
-        return self
-
-    def _bagging(self, dataset: Dataset) -> Bagging:
+    def bagging(self, dataset: Dataset) -> Bagging:
         settings, seed = self._checked(dataset, self.n_members)
         return Bagging(settings, dataset, int(self.n_members), seed, self.device, self.n_jobs)
 
@@ -213,7 +217,7 @@ class BoostedSTARNet(BaseSTARNet):
         settings, seed = self._checked(dataset, self.n_members)
         problem = Problem(settings, dataset, seed)
         fit = fit_boosted(problem, dataset, self.n_members, self.device, self.n_jobs, on_progress)
-        return self._keep(dataset.schema, fit, dataset)
+        return self.adopt(dataset.schema, fit, dataset)
 
 
 _ESTIMATORS = {kind.__name__: kind for kind in (STARNet, BaggedSTARNet, BoostedSTARNet)}
@@ -230,4 +234,4 @@ def load_model(path: PathLike) -> Any:
 
 def model_from_bytes(content: bytes, name: str = "The stored model") -> Any:
     file = ModelFile.from_bytes(content, name)
-    return _ESTIMATORS[file.estimator](**file.parameters)._keep(file.schema, file.fit)
+    return _ESTIMATORS[file.estimator](**file.parameters).adopt(file.schema, file.fit)

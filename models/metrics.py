@@ -1,6 +1,7 @@
 """Scores of predicted potential outcomes: against what was observed, and what a benchmark knows besides."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,25 +26,35 @@ METRICS = {
 
 
 def observed_r2(dataset: Dataset, outcomes: np.ndarray) -> float:
-    """R² of each row's prediction for its own arm. Rows predicted as NaN are left out."""
+    """The weighted R² of each row's prediction for its own arm. Rows predicted as NaN are left out."""
     errors = dataset.y - dataset.observed(outcomes)
     scored = ~np.isnan(errors)
     if not scored.any() or np.ptp(dataset.y[scored]) == 0:
         raise InputError(
             "Too few rows are out of bag to score the model. Use more members, rows or clusters."
         )
-    return float(1 - np.mean(errors[scored] ** 2) / dataset.y[scored].var())
+    y, weights = dataset.y[scored], dataset.weights[scored]
+    return float(1 - weights @ errors[scored] ** 2 / (weights @ (y - np.average(y, weights=weights)) ** 2))
+
+
+def metrics_on_test_rows(model: Any, dataset: Dataset, n_jobs: int | None) -> dict[str, float]:
+    """A fitted model's `holdout_metrics` as a trial records them; none without test rows."""
+    if (test := dataset.test) is None:
+        return {}
+    metrics = holdout_metrics(model.predict(test.x, n_jobs).outcomes, test)
+    return {f"test_{name}": value for name, value in metrics.items()}
 
 
 def holdout_metrics(outcomes: np.ndarray, holdout: Holdout) -> dict[str, float]:
-    """Every metric that the holdout's truth allows, from (rows, 2) control and treated predictions."""
+    """Every metric that the holdout's truth allows, from (rows, arms) predictions."""
     outcomes = np.asarray(outcomes, dtype=np.float64)
     effect = outcomes[:, 1] - outcomes[:, 0]
     truth = holdout.truth
     scores = {}
-    if "effect" in truth:
-        scores["pehe"] = pehe(effect, truth["effect"])
-        scores["ate_error"] = ate_error(effect, truth["effect"])
+    if "effect" in truth:  # one column for each arm but the control
+        effects, true_effects = outcomes[:, 1:] - outcomes[:, :1], truth["effect"].reshape(len(outcomes), -1)
+        scores["pehe"] = pehe(effects, true_effects)
+        scores["ate_error"] = ate_error(effects, true_effects)
     if "randomised" in truth:
         rows = truth["randomised"].astype(bool)
         trial = effect[rows], truth["outcome"][rows], truth["treated"][rows].astype(bool)
@@ -61,7 +72,7 @@ def pehe(effect: np.ndarray, true_effect: np.ndarray) -> float:
 
 def ate_error(effect: np.ndarray, true_effect: np.ndarray) -> float:
     """Absolute error of the mean effect."""
-    return float(abs(np.mean(effect) - np.mean(true_effect)))
+    return float(np.mean(abs(np.mean(effect, axis=0) - np.mean(true_effect, axis=0))))
 
 
 def att_error(effect: np.ndarray, outcome: np.ndarray, treated: np.ndarray) -> float:

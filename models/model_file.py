@@ -19,11 +19,12 @@ from ..data.versions import pending
 from .ensembles.bag import Bag
 from .ensembles.boosting import Boosted
 from .ensembles.fitted import Fit, FittedModel
+from .ensembles.tempered import TemperedBag
 
 Arrays = dict[str, np.ndarray]
 
 _HEADER, _CHECKSUM = "starnet", "sha256"
-_KINDS: dict[str, type[FittedModel]] = {Bag.kind: Bag, Boosted.kind: Boosted}
+_KINDS: dict[str, type[FittedModel]] = {Bag.kind: Bag, Boosted.kind: Boosted, TemperedBag.kind: TemperedBag}
 
 
 def _describe_format_1(header: dict[str, Any], arrays: Arrays) -> None:
@@ -40,15 +41,17 @@ def _describe_format_1(header: dict[str, Any], arrays: Arrays) -> None:
             "binary": json.loads(header["schema"])["binary"],
         }
 
+    bag: dict[str, Any] = {"members": members("network")}
     if part("weights"):
-        model: dict[str, Any] = {"kind": Boosted.kind, "weights": arrays["weights.values"]}
+        header["model"] = {"kind": Boosted.kind, "weights": arrays["weights.values"], **bag}
     else:
-        model = {
-            "kind": Bag.kind,
-            "loose": part("loose") and members("loose"),
+        loose = {"members": members("loose")} if part("loose") else None
+        header["model"] = {
+            "kind": TemperedBag.kind,
+            "bag": bag,
+            "loose": loose,
             "tempering": header.get("tempering"),
         }
-    header["model"] = model | {"members": members("network")}
 
 
 _MIGRATIONS = (_describe_format_1,)

@@ -1,7 +1,7 @@
 """What defines one network and its training."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Integral, Real
 
 import numpy as np
@@ -9,7 +9,6 @@ import numpy as np
 from ..data.dataset import Dataset
 from ..data.errors import InputError
 
-BATCH_ROWS_PER_ARM = 512
 MAX_MEMBERS = 2000
 MAX_BAG_WEIGHTS = 250_000_000
 MAX_BAG_DRAWS = 1_000_000_000  # members times rows
@@ -18,7 +17,7 @@ RACE_STAGES = (8, 24)  # member counts at which a growing bag reports its score
 _SECONDS_PER_PRODUCT = 9e-12
 _SECONDS_PER_TRIAL = 0.15
 _CHOICES = {"activation": ("tanh", "elu"), "recipe": ("short", "paper")}
-_WHOLE_NUMBERS = {"layers": (0, 3), "width": (1, 1024), "steps": (1, 10_000_000)}
+_WHOLE_NUMBERS = {"layers": (0, 3), "width": (1, 1024), "steps": (1, 10_000_000), "batch_size": (32, 65_536)}
 _PENALTIES = ("l2", "l1", "head_penalty", "slope_penalty")
 _FLAGS = ("propensity", "skip", "linear")
 
@@ -39,6 +38,7 @@ class Settings:
     slope_penalty: float = 0.0
     learning_rate: float | None = None
     steps: int = 2000
+    batch_size: int = 1024
     recipe: str = "short"
 
     def __post_init__(self) -> None:
@@ -57,6 +57,9 @@ class Settings:
             if not isinstance(value, bool | np.bool_):
                 raise InputError(f"{name} must be true or false, not {value!r}.")
             self._store(name, bool(value))
+
+    def rows_per_arm(self, arms: int) -> int:
+        return max(self.batch_size // arms, 16)
 
     def _store(self, name: str, value: object) -> None:
         # Plain Python values, because NumPy's cannot be written as JSON.
@@ -90,26 +93,17 @@ def check_bag_size(settings: Settings, dataset: Dataset, n_members: int) -> None
         )
 
 
-def loosened(settings: Settings) -> Settings | None:
-    """Settings for the members that a penalised bag adds for its intervals; None if it needs none.
-
-    Penalties make members agree about an effect that the data leave in doubt. These keep the doubt.
-    """
-    if not (settings.head_penalty or settings.l1):
-        return None
-    return replace(settings, head_penalty=min(settings.head_penalty, 2.0), linear=True, slope_penalty=0.6)
-
-
 def training_work(settings: Settings, dataset: Dataset, n_members: int) -> float:
     """The cost of training and scoring a bag, in nominal core-seconds: a formula, so that budgets repeat."""
     rows, features = dataset.x.shape
     in_bag = 0.632 * np.bincount(dataset.arm)
-    batch = float(np.minimum(in_bag, BATCH_ROWS_PER_ARM).sum())
+    rows_per_arm = settings.rows_per_arm(dataset.n_arms)
+    batch = float(np.minimum(in_bag, rows_per_arm).sum())
     units = settings.layers * settings.width
     readers = (settings.width if units else dataset.n_arms) + dataset.n_arms * settings.linear
     products = 2 * features * readers + 3 * max(units - settings.width, 0) * settings.width
     # Other work, as the number of multiply-adds that would take as long.
-    gathering = 16 * features if in_bag.max() > BATCH_ROWS_PER_ARM else 0
+    gathering = 16 * features if in_bag.max() > rows_per_arm else 0
     training = settings.steps * batch * (products + gathering + 40 * units + 150)
     scoring = rows * (4 * products + 16_000)
     return _SECONDS_PER_TRIAL + n_members * _SECONDS_PER_PRODUCT * (training + scoring)

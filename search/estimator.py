@@ -1,5 +1,6 @@
 """The search as a scikit-learn estimator."""
 
+import copy
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,7 +21,7 @@ from .quiet import quiet_optuna
 from .results import Results, Snapshot
 from .storage.catalog import register_study
 from .storage.database import Database
-from .storage.record import StudyRecord
+from .storage.url import strip_password
 from .strategy.config import load_config, load_preset
 from .strategy.spec import Spec
 from .workers.pool import check_resources, run_studies
@@ -81,6 +82,7 @@ class STARNetSearch(Results, BaseEstimator):
         treated: object = None,
         event: object = None,
         propensity: Any = None,
+        sample_weight: Any = None,
         test: tuple[Any, Any] | None = None,
     ) -> Self:
         """Run the search. The arguments are those of `starnet.data.prepare`.
@@ -90,7 +92,16 @@ class STARNetSearch(Results, BaseEstimator):
         self._spec()  # a wrong option is reported before a large table is encoded
         levels: dict[str, Any] = {"control": control, "treated": treated, "event": event}
         return self.fit_dataset(
-            prepare(X, y, treatment, cluster=cluster, propensity=propensity, test=test, **levels)
+            prepare(
+                X,
+                y,
+                treatment,
+                cluster=cluster,
+                propensity=propensity,
+                sample_weight=sample_weight,
+                test=test,
+                **levels,
+            )
         )
 
     def fit_dataset(self, dataset: Dataset) -> Self:
@@ -107,15 +118,36 @@ class STARNetSearch(Results, BaseEstimator):
                 run_studies([stored], **resources, timeout=self.timeout, on_progress=on_progress)
             snapshot = Snapshot(stored)
             snapshot.dataset = dataset  # it has the rows' index, which is not stored
-            if self.storage is None:
-                snapshot.study, snapshot.files = _in_memory(stored), []
             snapshot.detach()
+            self._trials = _in_memory(snapshot.study)
+            if self.storage is None:
+                snapshot.study = self._trials
         self.snapshot_ = snapshot
         return self
 
     def snapshot(self) -> Snapshot:
         check_is_fitted(self)
         return self.snapshot_
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return BaseEstimator.__repr__(self._without_password(), N_CHAR_MAX)
+
+    def _get_params_html(self, *arguments: Any, **options: Any) -> Any:
+        """What a notebook shows."""
+        return BaseEstimator._get_params_html(self._without_password(), *arguments, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no password and no connection. Unpickled, the search has a copy of its trials."""
+        state = dict(BaseEstimator.__getstate__(self._without_password()))
+        if "snapshot_" in state:
+            state["snapshot_"] = snapshot = copy.copy(self.snapshot_)
+            snapshot.study = self._trials
+        return state
+
+    def _without_password(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), storage=self.storage and strip_password(str(self.storage)))
+        return twin
 
     def _spec(self) -> Spec:
         check_resources(self.workers, self.n_jobs, self.timeout, self.device)
@@ -145,8 +177,11 @@ class STARNetSearch(Results, BaseEstimator):
             yield stack.enter_context(Database(url, create=True))
 
 
-def _in_memory(stored: StudyRecord) -> optuna.Study:
-    memory = optuna.storages.InMemoryStorage()
+def _in_memory(study: optuna.Study) -> optuna.Study:
     with quiet_optuna():
-        optuna.copy_study(from_study_name=stored.name, from_storage=stored.database.optuna, to_storage=memory)
-    return optuna.load_study(study_name=stored.name, storage=memory)
+        twin = optuna.create_study(study_name=study.study_name, direction=study.direction)
+        twin.set_metric_names(study.metric_names or [])
+    for name, value in study.user_attrs.items():
+        twin.set_user_attr(name, value)
+    twin.add_trials(study.get_trials(deepcopy=False))
+    return twin

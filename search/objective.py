@@ -9,16 +9,19 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from ..models.estimators import BaggedSTARNet, BoostedSTARNet, STARNet
+from ..models.ensembles.fitted import Fit
+from ..models.estimators import BaggedSTARNet, BoostedSTARNet, STARNet, model_from_bytes
 from ..models.inference.selection_losses import selection_losses
-from ..models.metrics import holdout_metrics, observed_r2
+from ..models.metrics import metrics_on_test_rows, observed_r2
+from ..models.network.members import Members
 from ..models.nuisance.nuisances import Nuisances
 from ..models.settings import training_work
+from .answer import Answer
 from .storage.blobs import array_to_bytes, read_blob, write_blob
-from .storage.record import NUISANCES_BLOB, StudyRecord
+from .storage.record import NUISANCES_BLOB, StudyRecord, partial_blobs
 from .strategy.space import Params
 from .strategy.spec import Spec
-from .trial import Result, State
+from .trial import Entry, Leg, Result, State
 
 
 def build_estimator(spec: Spec, params: Params, device: str = "cpu", n_jobs: int = -1) -> Any:
@@ -30,9 +33,9 @@ def build_estimator(spec: Spec, params: Params, device: str = "cpu", n_jobs: int
     return ensemble(**options, n_members=spec.members, n_jobs=n_jobs)
 
 
-class _Pruned(Exception):
-    def __init__(self, members: int, score: float) -> None:
-        self.members, self.score = members, score
+class _Stopped(Exception):
+    def __init__(self, state: State, members: int, fit: Fit) -> None:
+        self.state, self.members, self.fit = state, members, fit
 
 
 class TrainingObjective:
@@ -45,57 +48,58 @@ class TrainingObjective:
         return training_work(self._spec.settings(params), self._dataset, members)
 
     def __call__(
-        self, params: Params, on_progress: Callable[[float], None], should_prune: Callable[[int, float], bool]
+        self, leg: Leg, on_progress: Callable[[float], None], should_prune: Callable[[int, float], bool]
     ) -> Result:
-        def on_stage(members: int, score: float) -> None:
-            if math.isfinite(score) and should_prune(members, score):
-                raise _Pruned(members, score)
+        def on_stage(members: int, fit: Fit) -> None:
+            if should_prune(members, self._score(fit)):
+                raise _Stopped(State.PRUNED, members, fit)
+            if members == leg.pause_at:
+                raise _Stopped(State.WAITING, members, fit)
 
-        started = time.perf_counter()
-        model = build_estimator(self._spec, params, self._device, self._n_jobs)
-        racing = {"on_stage": on_stage} if self._spec.estimator == "bagged" else {}
+        entry, dataset, started = leg.entry, self._dataset, time.perf_counter()
+        model = build_estimator(self._spec, entry.params, self._device, self._n_jobs)
+        state, members = State.COMPLETE, None
         try:
-            model.fit_dataset(self._dataset, on_progress=on_progress, **racing)
-        except _Pruned as stop:
-            work = self.cost(params, stop.members)
-            return Result(State.PRUNED, stop.score, work, time.perf_counter() - started)
-        seconds = time.perf_counter() - started
-        losses = self._losses(model)
-        if (
-            self._spec.temper
-            and model.temper(self._dataset, self._nuisances.propensity.scores[:, 1]).fit_.model.tempering
-        ):
-            # Ties go by the untempered loss, or a trial would gain by noise that is then taken from it.
-            losses = self._losses(model) | {"cautious_r_loss": losses["cautious_r_loss"]}
-        stored = self._stored(model) if self._spec.keep_models else {}
+            if self._spec.estimator == "bagged":
+                fit = model.bagging(dataset).grow(on_progress, on_stage, self._stored_members(entry))
+            else:
+                fit = model.fit_dataset(dataset, on_progress).fit_
+        except _Stopped as stop:
+            state, members, fit = stop.state, stop.members, stop.fit
+        seconds = time.perf_counter() - started + (entry.seconds or 0.0)
         # The dashboard sorts only columns that are always numbers.
-        figures = self._test_metrics(model) | losses
+        figures = metrics_on_test_rows(fit.model, dataset, self._n_jobs) | self._losses(fit)
         attributes = {name: float(value) for name, value in figures.items() if math.isfinite(value)}
-        effect_loss = attributes["cautious_r_loss"] if self._spec.break_ties else None
-        score, work = self._score(model), self.cost(params)
-        return Result(State.COMPLETE, score, work, seconds, attributes, effect_loss=effect_loss, **stored)
+        work = self.cost(entry.params, members if state == State.PRUNED else None)
+        result = Result(state, self._score(fit), work, seconds, attributes)
+        if state == State.PRUNED or not self._spec.keep_models:
+            return result
+        outcomes = None if fit.oob_outcomes is None else array_to_bytes(fit.oob_outcomes)
+        content = model.adopt(dataset.schema, fit).model_bytes()
+        return dataclasses.replace(result, model=content, outcomes=outcomes, members=members or entry.members)
 
-    def _score(self, model: Any) -> float:
-        if self._spec.estimator != "single":
-            return model.oob_score_
-        # It saw every row, so this is no basis for choosing.
-        return observed_r2(self._dataset, model.fit_.model.predict(self._dataset.x, self._n_jobs).outcomes)
+    def conclude(self) -> None:
+        """Store the study's answer, so that reading it takes no fitting."""
 
-    def _test_metrics(self, model: Any) -> dict[str, float]:
-        if (test := self._dataset.test) is None:
+    def blend(self, among: list[Entry]) -> Answer:
+        raise NotImplementedError
+
+    def _stored_members(self, entry: Entry) -> Members | None:
+        if not entry.members or (content := self._study.blob(partial_blobs(entry.number)[0])) is None:
+            return None
+        members = model_from_bytes(content).fit_.model.members
+        return members if len(members) == entry.members else None  # or some diverged, and bags would shift
+
+    def _score(self, fit: Fit) -> float:
+        if fit.oob_score is not None:
+            return fit.oob_score
+        # A single network saw every row, so this is no basis for choosing.
+        return observed_r2(self._dataset, fit.model.predict(self._dataset.x, self._n_jobs).outcomes)
+
+    def _losses(self, fit: Fit) -> dict[str, float]:
+        if not self._spec.selection_losses or fit.oob_outcomes is None:
             return {}
-        metrics = holdout_metrics(model.fit_.model.predict(test.x, self._n_jobs).outcomes, test)
-        return {f"test_{name}": value for name, value in metrics.items()}
-
-    def _losses(self, model: Any) -> dict[str, float]:
-        if not self._spec.selection_losses or self._spec.estimator == "single":
-            return {}
-        return selection_losses(self._dataset, self._nuisances, model.fit_.oob_outcomes)
-
-    def _stored(self, model: Any) -> dict[str, Any]:
-        single = self._spec.estimator == "single"
-        outcomes = None if single else array_to_bytes(model.fit_.oob_outcomes)
-        return {"model": model.model_bytes(), "outcomes": outcomes}
+        return selection_losses(self._dataset, self._nuisances, fit.oob_outcomes)
 
     @cached_property
     def _nuisances(self) -> Nuisances:

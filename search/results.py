@@ -14,6 +14,8 @@ from ..models.ensembles.fitted import FittedModel
 from ..models.inference.analysis import CrossFit
 from ..models.nuisance.nuisances import Nuisances
 from ..models.policy.decisions import Decisions
+from ..models.predictor import effects_of
+from .answer import Answer, candidates, read_answer
 from .storage.blobs import array_from_bytes
 from .storage.record import NUISANCES_BLOB, StudyRecord, model_blob, outcomes_blob
 
@@ -21,12 +23,23 @@ logger = logging.getLogger(__name__)
 
 
 class Snapshot:
-    """A study as it stood when read, answering from trial `number` or the best. Parts load on first use."""
+    """A study as it stood when read, answering from trial `number` if one is named. Parts load on first use."""
 
     def __init__(self, record: StudyRecord, number: int | None = None) -> None:
         self._record = record
         self.name, self.spec, self.best = record.name, record.spec, record.entry(number)
-        self.files = record.database.files  # what no output may overwrite
+        self.candidates = candidates(self.spec, record.entries()) if number is None else []
+        self._database_files = record.database.files
+
+    @property
+    def files(self) -> list[str]:
+        """What no output may overwrite."""
+        return [*self._database_files, *self.dataset.input_files]
+
+    @property
+    def weights(self) -> dict[int, float]:
+        """Each trial's share in the answer, by its number."""
+        return self._answer.weights if self._answer else {self.best.number: 1.0}
 
     @cached_property
     def study(self) -> optuna.Study:
@@ -36,29 +49,52 @@ class Snapshot:
     def dataset(self) -> Dataset:
         return self._record.dataset()
 
-    @cached_property
+    @property
     def model_bytes(self) -> bytes:
-        return self._record.blob(model_blob(self.best.number)) or self._retrained.model_bytes()
+        return self._answer.model if self._answer else self._best_model
 
     @cached_property
     def estimator(self) -> Any:
-        from ..models.estimators import model_from_bytes  # torch is loaded only to predict
+        return _loaded(self.model_bytes)
 
-        return model_from_bytes(self.model_bytes)
+    @cached_property
+    def best_estimator(self) -> Any:
+        return _loaded(self._best_model)
 
     @cached_property
     def cross_fit(self) -> CrossFit:
         if self.spec.estimator == "single":
             raise InputError(f"{self.name} trains single networks, which have no out-of-bag rows.")
-        content = self._record.blob(outcomes_blob(self.best.number))
+        dataset = self.dataset
+        content = (
+            self._answer.outcomes if self._answer else self._record.blob(outcomes_blob(self.best.number))
+        )
         outcomes = self._retrained.fit_.oob_outcomes if content is None else array_from_bytes(content)
-        return CrossFit(self.dataset, outcomes, self._nuisances.propensity if self._nuisances else None)
+        observed, unobserved = np.split(outcomes, [len(dataset.y)])
+        if dataset.unobserved is not None and not len(unobserved):
+            unobserved = self.estimator.fit_.model.predict(dataset.unobserved.x).outcomes
+        propensity = self._nuisances.propensity if self._nuisances else None
+        return CrossFit(dataset, observed, propensity, unobserved if len(unobserved) else None)
 
     def detach(self) -> None:
         """Load every part, so that the database may go."""
-        for part in ("study", "model_bytes", "cross_fit"):
+        for part in ("cross_fit", "study", "_best_model"):
             getattr(self, part)
         del self._record
+
+    @cached_property
+    def _answer(self) -> Answer | None:
+        if not self.candidates:
+            return None
+        if (answer := read_answer(self._record, self.candidates)) or not self.spec.blend:
+            return answer
+        from .objective import TrainingObjective
+
+        return TrainingObjective(self._record).blend(self.candidates)
+
+    @cached_property
+    def _best_model(self) -> bytes:
+        return self._record.blob(model_blob(self.best.number)) or self._retrained.model_bytes()
 
     @cached_property
     def _nuisances(self) -> Nuisances | None:
@@ -71,10 +107,13 @@ class Snapshot:
 
         self._record.check_release()
         logger.info(f"The model of trial {self.best.number} is not stored. Retraining it from its seed.")
-        model = build_estimator(self.spec, self.best.params).fit_dataset(self.dataset)
-        if self.spec.temper and self._nuisances:
-            model.temper(self.dataset, self._nuisances.propensity.scores[:, 1])
-        return model
+        return build_estimator(self.spec, self.best.params).fit_dataset(self.dataset)
+
+
+def _loaded(content: bytes) -> Any:
+    from ..models.estimators import model_from_bytes  # torch is loaded only to predict
+
+    return model_from_bytes(content)
 
 
 class Results(Decisions):
@@ -82,9 +121,10 @@ class Results(Decisions):
 
     study_ : the plain `optuna.Study`.
     best_estimator_, best_params_, best_score_ : the best trial's bag, its settings and its out-of-bag R².
-    oob_outcomes_ : (rows, arms) outcomes of the rows that were given, each from the members that did not
-        train on it. NaN where a row was dropped.
-    oob_effect_ : (rows,) the treated outcome less the control's.
+    trial_weights_ : each trial's share in the answer, by its number.
+    oob_outcomes_ : (rows, arms) outcomes of the rows that were given, each from the parts of the model that
+        did not train on it. NaN where a row was dropped.
+    oob_effect_ : (rows,) the treated outcome less the control's; with more arms, a column for each.
     dataset_ : the encoded rows.
     """
 
@@ -103,7 +143,7 @@ class Results(Decisions):
 
     @property
     def best_estimator_(self) -> Any:
-        return self.snapshot().estimator.set_params(n_jobs=self.n_jobs)
+        return self.snapshot().best_estimator.set_params(n_jobs=self.n_jobs)
 
     @property
     def best_params_(self) -> dict[str, Any]:
@@ -116,13 +156,16 @@ class Results(Decisions):
     oob_score_ = best_score_
 
     @property
+    def trial_weights_(self) -> dict[int, float]:
+        return dict(self.snapshot().weights)
+
+    @property
     def oob_outcomes_(self) -> np.ndarray:
         return self.dataset_.in_input_order(self.cross_fit().oob_outcomes)
 
     @property
     def oob_effect_(self) -> np.ndarray:
-        control, treated = self.oob_outcomes_.T
-        return treated - control
+        return effects_of(self.oob_outcomes_)
 
     def cross_fit(self) -> CrossFit:
         return self.snapshot().cross_fit

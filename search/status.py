@@ -36,7 +36,9 @@ class Status:
 
     @property
     def done(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.state in (State.COMPLETE, State.PRUNED)]
+        return [
+            entry for entry in self.entries if entry.paused or entry.state in (State.COMPLETE, State.PRUNED)
+        ]
 
     @property
     def best(self) -> Entry | None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..data.dataset import Dataset
+from .answer import candidates
 from .results import Results, Snapshot
 from .storage.catalog import Storage, find_studies, find_study, register_study
 from .storage.database import Database
@@ -18,12 +19,12 @@ class StoredStudy(StudyRecord, Results):
         self._snapshot: Snapshot | None = None
 
     def snapshot(self) -> Snapshot:
-        if self._snapshot is None or self._snapshot.best != self.best():
+        if self._snapshot is None or self._snapshot.candidates != candidates(self.spec, self.entries()):
             self._snapshot = Snapshot(self)
         return self._snapshot
 
     def model(self, number: int | None = None) -> Any:
-        """A trial's fitted estimator, the best by default: as stored, or else retrained from its seed."""
+        """The study's answer, or a trial's fitted estimator: as stored, or else retrained from its seed."""
         return Snapshot(self, number).estimator
 
 

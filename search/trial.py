@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 
 class State(StrEnum):
-    """Named as in Optuna. A trial that was handed back waits for the next worker."""
+    """Named as in Optuna. A trial waits if it was handed back, or is paused in a race."""
 
     WAITING = "WAITING"
     RUNNING = "RUNNING"
@@ -29,24 +29,35 @@ class Entry:
     score: float | None = None  # a pruned trial's is its last corrected score
     work: float = 0.0
     seconds: float | None = None
-    effect_loss: float | None = None  # where the study breaks ties by it
+    members: int = 0  # those that it has stored, if it was paused in a race
 
     @cached_property
     def params(self) -> dict[str, Any]:
         return json.loads(self.configuration)
 
     @property
+    def paused(self) -> bool:
+        return self.state == State.WAITING and self.members > 0
+
+    @property
     def open(self) -> bool:
         return self.state in (State.WAITING, State.RUNNING)
 
 
+class Leg(NamedTuple):
+    """What a worker is to train of a trial."""
+
+    entry: Entry
+    pause_at: int | None = None  # members; None trains it to the end
+
+
 @dataclass(frozen=True)
 class Result:
-    state: State  # COMPLETE or PRUNED
+    state: State  # COMPLETE, PRUNED, or WAITING where it is paused
     score: float
     work: float
     seconds: float
     attributes: Mapping[str, float] = field(default_factory=dict)
     model: bytes | None = None
     outcomes: bytes | None = None
-    effect_loss: float | None = None
+    members: int = 0  # where it is paused

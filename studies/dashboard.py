@@ -127,7 +127,6 @@ def note(stored: StudyRecord) -> str:
             f"{'binary' if about['binary'] else 'continuous'} outcome.\n",
             f"**Search:** {_plain(spec.name)}, {spec.estimator}, {spec.members} members, seed {spec.seed}. "
             f"It maximises {objective}; intermediate values are scores of the first members."
-            f"{' Among near-ties, `cautious_r_loss` decides which is exported.' * spec.break_ties}"
             f"{' Test metrics play no part in the choice.' * about['has_test']}\n",
             "| axis | values |\n|---|---|",
             *axes,

@@ -11,7 +11,7 @@ from ...data.dataset import Dataset
 from ...data.errors import InputError
 from ..metrics import observed_r2
 from ..network.members import Members
-from ..settings import RACE_STAGES, Settings, loosened
+from ..settings import RACE_STAGES, Settings
 from ..threads import Progress, ThreadPool
 from ..training.batches import draw_bags
 from ..training.problem import Problem
@@ -31,33 +31,35 @@ class Bagging:
     n_jobs: int | None
 
     def grow(
-        self, on_progress: Callable[[float], None] | None, on_stage: Callable[[int, float], None] | None
+        self,
+        on_progress: Callable[[float], None] | None = None,
+        on_stage: Callable[[int, Fit], None] | None = None,
+        start: Members | None = None,
     ) -> Fit:
-        loose = loosened(self.settings)
-        extra = max(self.members // 5, 2) if loose else 0
-        progress = Progress((self.members + extra) * self.settings.steps, on_progress)
+        """Train the bag, or what it lacks beyond `start`.
+
+        At each of `RACE_STAGES`, `on_stage` gets the members so far, with the score expected of them all.
+        """
+        done = len(start) if start else 0
+        progress = Progress((self.members - done) * self.settings.steps, on_progress)
         racing = on_stage and self.device == "cpu"  # a GPU trains a hundred members about as fast as eight
-        stages = [size for size in RACE_STAGES if racing and size < self.members]
+        stages = [size for size in RACE_STAGES if racing and done < size < self.members]
         with ThreadPool(self.n_jobs, progress.tick) as threads:
             problem = Problem(self.settings, self.dataset, self.seed)
-            parts = []
-            for first, last in pairwise([0, *stages, self.members]):
-                parts.append(self._train(problem, range(first, last), threads, progress))
+            parts = [(start, self._bags(range(done)))] if start else []
+            for first, last in pairwise([done, *stages, self.members]):
+                run = Run(problem, range(first, last), self._bags(range(first, last)), self.device)
+                run.advance(self.settings.steps, threads, progress.add)
+                parts.append(run.snapshot(threads))
                 groups, counts = zip(*parts, strict=True)
-                members = Members.join(groups)
-                fit, projected = self._score(members, np.concatenate(counts), threads)
+                fit, projected = self._score(Members.join(groups), np.concatenate(counts), threads)
                 if on_stage and last < self.members:
-                    on_stage(last, projected)
-            if loose:
-                del problem  # its copy of the table
-                widening, _ = self._train(
-                    Problem(loose, self.dataset, self.seed), range(extra), threads, progress
-                )
-                fit = replace(fit, model=Bag(members, widening))
+                    on_stage(last, replace(fit, oob_score=projected))
         return fit
 
     def snapshots(self, steps: Iterable[int]) -> Iterator[Fit]:
-        run = self._start(Problem(self.settings, self.dataset, self.seed), range(self.members))
+        members = range(self.members)
+        run = Run(Problem(self.settings, self.dataset, self.seed), members, self._bags(members), self.device)
         for stop in steps:
             if not run.step < stop <= self.settings.steps:
                 raise InputError(f"Steps must rise from 1 to at most {self.settings.steps}; {stop} does not.")
@@ -66,16 +68,8 @@ class Bagging:
                 fit, _ = self._score(*run.snapshot(threads), threads)
             yield fit
 
-    def _start(self, problem: Problem, members: range) -> Run:
-        counts = draw_bags(self.dataset.arm, self.dataset.cluster, self.seed, members)
-        return Run(problem, members, counts, self.device)
-
-    def _train(
-        self, problem: Problem, members: range, threads: ThreadPool, progress: Progress
-    ) -> tuple[Members, np.ndarray]:
-        run = self._start(problem, members)
-        run.advance(self.settings.steps, threads, progress.add)
-        return run.snapshot(threads)
+    def _bags(self, members: range) -> np.ndarray:
+        return draw_bags(self.dataset.arm, self.dataset.cluster, self.seed, members)
 
     def _score(self, members: Members, counts: np.ndarray, threads: ThreadPool) -> tuple[Fit, float]:
         """The bag so far, and the score expected of the whole, whose mean has less of the members' noise."""
@@ -88,7 +82,7 @@ class Bagging:
         means, variances, votes = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
         outcomes = members.in_outcome_units(means)
         score = observed_r2(dataset, outcomes)
-        between = dataset.observed(variances)[votes > 1] * members.scaler.outcome[1] ** 2
+        between = (dataset.observed(variances) * dataset.weights)[votes > 1] * members.scaler.outcome[1] ** 2
         share = float(between.sum() / max(len(between), 1) / dataset.y[votes > 0].var())
         noise = share * (float(np.mean(1 / votes[votes > 0])) - math.e / self.members)
         return Fit(Bag(members), outcomes, score), score + max(noise, 0)

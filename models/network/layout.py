@@ -36,10 +36,10 @@ class Block:
 
 class Layout:
     """Linear map `k` is hidden layer `k`; the last holds the heads: each arm's outcome and, if on, the
-    log-odds of each other arm against the control.
+    log-odds of being in each arm but the control.
 
     `scale{k}` and `shift{k}` normalise the inputs of map `k`, so the first map has none.
-    `feed` holds each outcome head's weight on the predicted propensity, and `linear` its linear term.
+    `feed` holds each outcome head's weight on the predicted propensities, and `linear` its linear term.
     """
 
     def __init__(self, settings: Settings, features: int, arms: int) -> None:

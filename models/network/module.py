@@ -20,8 +20,9 @@ Moments = tuple[Tensor, Tensor]  # mean and variance, each (members, units, 1)
 @dataclass(frozen=True)
 class Batch:
     x: Tensor
-    y: Tensor  # (members, 1, rows), as are the next two
-    treated: Tensor
+    y: Tensor  # (members, 1, rows), as are the rest
+    arm: Tensor
+    sample_weights: Tensor  # in the loss alone
     weights: Tensor  # summing to 1 over the rows
 
 
@@ -30,7 +31,7 @@ def as_written(function: Any) -> Any:
 
 
 class Network(nn.Module):
-    """Hidden layers (linear, activation, batch normalisation) under two outcome heads and a propensity head.
+    """Hidden layers (linear, activation, batch normalisation) under the outcome and propensity heads.
 
     The parameters are views into `flat`, (members, size), so either may be updated in place.
     `fuse` wraps each run of elementwise operations, which lets a GPU trainer compile them.
@@ -51,7 +52,7 @@ class Network(nn.Module):
         self.moments: list[Moments] = []  # of each hidden layer on the bag, set after training
 
     def forward(self, x: Tensor) -> Tensor:
-        """Both potential outcomes, (members, 2, rows), on the training scale."""
+        """The potential outcomes, (members, arms, rows), on the training scale."""
         scores = _outcome_scores(*self._heads(x, None))
         return scores.sigmoid() if self.binary else scores
 
@@ -62,7 +63,8 @@ class Network(nn.Module):
     def loss(self, batch: Batch, penalties: Penalties) -> Tensor:
         """Each member's loss, (members,), without the L2 term, which the trainers add to the gradient."""
         heads = self._heads(batch.x, batch.weights)
-        loss, noise = self.fuse(_data_loss)(heads, batch.y, batch.treated, batch.weights, self.binary)
+        weights = batch.weights * batch.sample_weights
+        loss, noise = self.fuse(_data_loss)(heads, batch.y, batch.arm, weights, self.binary)
         blocks, costs = self.blocks, []
         if penalties.l1:
             costs.append(penalties.l1 * self.fuse(_sparsity)(blocks["weight0"]))
@@ -73,9 +75,9 @@ class Network(nn.Module):
                 penalties.head * self.fuse(_head_gap)(blocks[f"weight{self.layout.depth}"], blocks["feed"])
             )
         if self.settings.linear:
-            control, treated = blocks["linear"].split(1, dim=1)
-            costs.append(penalties.l1 * self.fuse(_sparsity)((control + treated) / 2))
-            costs.append(penalties.slope * _size((treated - control).square()).sum(dim=(1, 2)))
+            linear = blocks["linear"]
+            costs.append(penalties.l1 * self.fuse(_sparsity)(linear.mean(dim=1, keepdim=True)))
+            costs.append(penalties.slope * _size((linear[:, 1:] - linear[:, :1]).square()).sum(dim=(1, 2)))
         return loss + noise * sum(costs) if costs else loss
 
     def _linear(self, k: int, inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -137,23 +139,28 @@ def _normalise_on_batch(below: tuple[Any, ...], weights: Tensor, scale: Tensor, 
 
 
 def _outcome_scores(product: Tensor, bias: Tensor, feed: Tensor, linear: Tensor | None) -> Tensor:
-    heads = product + bias.mT
-    scores = heads if heads.shape[1] == 2 else heads[:, :2] + feed * heads[:, 2:].sigmoid()
+    heads, arms = product + bias.mT, feed.shape[1]
+    scores = heads[:, :arms]
+    for head in range(heads.shape[1] - arms):
+        scores = scores + feed[:, :, head, None] * heads[:, arms + head, None].sigmoid()
     return scores if linear is None else scores + linear
 
 
 def _data_loss(
-    heads: tuple[Any, ...], y: Tensor, treated: Tensor, weights: Tensor, binary: bool
+    heads: tuple[Any, ...], y: Tensor, arm: Tensor, weights: Tensor, binary: bool
 ) -> tuple[Tensor, Tensor]:
     """The mean loss, and the root mean squared residual as a constant."""
     scores = _outcome_scores(*heads)
-    own = torch.where(treated > 0, scores[:, 1:], scores[:, :1])
+    arms = scores.shape[1]
+    in_arm = (arm == torch.arange(arms, device=arm.device)[:, None]).to(scores.dtype)
+    own = (in_arm * scores).sum(dim=1, keepdim=True)
     squares = ((own.sigmoid() if binary else own) - y).square()
     losses = functional.binary_cross_entropy_with_logits(own, y, reduction="none") if binary else squares
     product, bias = heads[:2]
-    if product.shape[1] > 2:
-        logits = (product + bias.mT)[:, 2:]
-        losses = losses + functional.binary_cross_entropy_with_logits(logits, treated, reduction="none")
+    if product.shape[1] > arms:
+        logits = (product + bias.mT)[:, arms:]
+        entropies = functional.binary_cross_entropy_with_logits(logits, in_arm[:, 1:], reduction="none")
+        losses = losses + entropies.sum(dim=1, keepdim=True)
     return (weights * losses).sum(dim=(1, 2)), (weights * squares.detach()).sum(dim=(1, 2)).sqrt()
 
 
@@ -166,5 +173,6 @@ def _sparsity(weight: Tensor) -> Tensor:
 
 
 def _head_gap(weight: Tensor, feed: Tensor) -> Tensor:
-    gap = torch.cat([weight[:, 1] - weight[:, 0], feed[:, 1] - feed[:, 0]], dim=1)
-    return HEAD_KNEE * torch.log1p(_size(gap.square().sum(dim=1)) / HEAD_KNEE)
+    heads = torch.cat([weight[:, : feed.shape[1]], feed], dim=2)
+    gaps = _size((heads[:, 1:] - heads[:, :1]).square().sum(dim=2))
+    return HEAD_KNEE * torch.log1p(gaps / HEAD_KNEE).sum(dim=1)

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..settings import BATCH_ROWS_PER_ARM
-
 
 class Stream(IntEnum):
     BAG, WEIGHTS, BATCHES = range(3)
@@ -53,36 +51,38 @@ class Batches:
     """
 
     order: np.ndarray  # int32 row numbers
-    windows: np.ndarray  # (2, 3): each arm's first, length and size, for `window_start`
+    windows: np.ndarray  # (arms, 3): each arm's first, length and size, for `window_start`
     weights: np.ndarray  # float32, one for each place in the batch, summing to 1
 
 
 def arm_weights(
-    counts: np.ndarray, arms: list[np.ndarray], keep_share: bool, among: list[np.ndarray]
+    counts: np.ndarray, arms: list[np.ndarray], rows_per_arm: int, keep_share: bool, among: list[np.ndarray]
 ) -> np.ndarray:
     """The weight in the loss of one count in each arm, such that the bag's rows `among` the arms' weigh 1."""
     in_arms = [counts[arm] for arm in arms]
     totals = np.array([in_arm.sum() for in_arm in in_arms], float)
-    sampled = [np.count_nonzero(in_arm) > BATCH_ROWS_PER_ARM for in_arm in in_arms]
-    mass = totals if keep_share else np.where(sampled, BATCH_ROWS_PER_ARM, totals)
+    sampled = [np.count_nonzero(in_arm) > rows_per_arm for in_arm in in_arms]
+    mass = totals if keep_share else np.where(sampled, rows_per_arm, totals)
     # A boosted member may draw no row of an arm.
     return mass / mass.sum() / [max(counts[rows].sum(), 1) for rows in among]
 
 
 def plan_batches(
-    counts: np.ndarray, arms: list[np.ndarray], keep_share: bool, rng: np.random.Generator
+    counts: np.ndarray, arms: list[np.ndarray], rows_per_arm: int, keep_share: bool, rng: np.random.Generator
 ) -> Batches:
     orders: list[np.ndarray] = []
     windows, weights = [], []
-    for arm, count_weight in zip(arms, arm_weights(counts, arms, keep_share, arms), strict=True):
+    for arm, count_weight in zip(
+        arms, arm_weights(counts, arms, rows_per_arm, keep_share, arms), strict=True
+    ):
         in_arm = counts[arm]
-        if np.count_nonzero(in_arm) <= BATCH_ROWS_PER_ARM:
+        if np.count_nonzero(in_arm) <= rows_per_arm:
             rows = arm[in_arm > 0]
             length, place_counts = max(len(rows), 1), counts[rows]
         else:
             rows = rng.permutation(np.repeat(arm, in_arm))
-            length, place_counts = len(rows), np.full(BATCH_ROWS_PER_ARM, len(rows) / BATCH_ROWS_PER_ARM)
-            rows = np.concatenate([rows, rows[:BATCH_ROWS_PER_ARM]])  # so that no window has to wrap round
+            length, place_counts = len(rows), np.full(rows_per_arm, len(rows) / rows_per_arm)
+            rows = np.concatenate([rows, rows[:rows_per_arm]])  # so that no window has to wrap round
         windows.append((sum(map(len, orders)), length, len(place_counts)))
         orders.append(rows)
         weights.append(place_counts * count_weight)

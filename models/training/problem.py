@@ -13,6 +13,7 @@ from ..settings import Settings
 from .batches import Batches, Stream, arm_weights, member_rng, plan_batches
 from .recipe import RECIPES
 
+LABELS = 3  # the table's columns after the features
 MOMENT_ROWS_PER_ARM = 65_536  # enough to place a unit's mean within 0.004 of its spread
 
 
@@ -32,19 +33,21 @@ class Problem:
         self.rates = self.recipe.rates(settings.steps, settings.learning_rate)
         self.scaler = fit_scaler(dataset, self.recipe.robust_scaling)
         self.decay = 2 * settings.l2 * self.layout.weight_mask()  # times a parameter: the L2 term's gradient
+        effective_rows = rows / np.mean(dataset.weights**2)  # Kish's count
         strengths = (settings.l1, settings.head_penalty, settings.slope_penalty)
-        self.penalties = Penalties(*(strength / math.sqrt(rows) for strength in strengths))
-        self.arm = dataset.arm
+        self.penalties = Penalties(*(strength / math.sqrt(effective_rows) for strength in strengths))
+        self.arm, self.rows_per_arm = dataset.arm, settings.rows_per_arm(dataset.n_arms)
         self._arms = [np.flatnonzero(dataset.arm == arm) for arm in range(dataset.n_arms)]
         self._samples = [arm[sample_rows(len(arm), MOMENT_ROWS_PER_ARM)] for arm in self._arms]
         self.moment_rows = np.sort(np.concatenate(self._samples))
 
-        # One row holds all that a batch needs of it: features, outcome, treatment.
-        self.table = aligned_zeros(rows, padded(features + 2))
+        # One row holds all that a batch needs of it: features, outcome, arm, sampling weight.
+        self.table = aligned_zeros(rows, padded(features + LABELS))
         self.x = self.scaler.features(dataset.x, out=self.table[:, :features])
         centre, unit = self.scaler.outcome
         self.table[:, features] = (dataset.y - centre) / unit
         self.table[:, features + 1] = dataset.arm
+        self.table[:, features + 2] = dataset.weights
         self._skew = float(np.mean(((dataset.y - dataset.y.mean()) / unit) ** 3))
 
     def initial_state(self, members: range) -> np.ndarray:
@@ -58,8 +61,8 @@ class Problem:
 
     def batches(self, member: int, counts: np.ndarray) -> Batches:
         rng = member_rng(self.seed, member, Stream.BATCHES)
-        return plan_batches(counts, self._arms, self.recipe.arms_keep_share, rng)
+        return plan_batches(counts, self._arms, self.rows_per_arm, self.recipe.arms_keep_share, rng)
 
     def moment_weights(self, counts: np.ndarray) -> np.ndarray:
         """The weight of one count in each arm, among `moment_rows`."""
-        return arm_weights(counts, self._arms, self.recipe.arms_keep_share, self._samples)
+        return arm_weights(counts, self._arms, self.rows_per_arm, self.recipe.arms_keep_share, self._samples)

@@ -13,7 +13,7 @@ from ..network.layout import padded
 from ..network.module import Batch, Network, as_written
 from ..threads import ThreadPool
 from .batches import Batches, window_start
-from .problem import Problem
+from .problem import LABELS, Problem
 from .recipe import ADAM_BETA1, ADAM_EPSILON
 
 _STEPS_PER_TICK = 100
@@ -64,7 +64,7 @@ class Trainer:
         self.clock = self._tensor(np.array([first_step]))
         self.rates = self._tensor(problem.rates)
         self.decay = self._tensor(problem.decay)
-        self.table = self._tensor(problem.table[:, : problem.layout.inputs[0] + 2])
+        self.table = self._tensor(problem.table[:, : problem.layout.inputs[0] + LABELS])
 
         # Members' batches differ in length: the spare places repeat a row and weigh nothing.
         places = padded(max(len(plan.weights) for plan in plans))
@@ -85,7 +85,7 @@ class Trainer:
     def gather(self) -> Batch:
         rows = self.order.gather(1, window_start(self.clock, self.first, self.length, self.size))
         block = self.table[rows].mT.contiguous()
-        return Batch(block[:, :-2], block[:, -2:-1], block[:, -1:], self.weights)
+        return Batch(block[:, :-LABELS], block[:, -3:-2], block[:, -2:-1], block[:, -1:], self.weights)
 
     def compute_gradient(self) -> None:
         loss = self.network.loss(self.fixed_batch or self.gather(), self.problem.penalties)

@@ -39,6 +39,11 @@ def outcomes_blob(number: int) -> str:
     return f"outcomes {number}"
 
 
+def partial_blobs(number: int) -> tuple[str, str]:
+    """The model and the outcomes of a paused trial's first members."""
+    return f"partial model {number}", f"partial outcomes {number}"
+
+
 class StudyRecord:
     """A study's rows in the database: its settings, its trials, its data and its best models."""
 

@@ -37,7 +37,7 @@ trials = Table(
     Column("score", Double),
     Column("work", Double, nullable=False),
     Column("seconds", Double),
-    Column("effect_loss", Double),
+    Column("members", Integer, nullable=False, server_default="0"),
 )
 
 workers = Table(

@@ -1,6 +1,7 @@
 """Storage URLs: which are accepted, and how to show one without its password."""
 
 import os
+import re
 from pathlib import Path
 
 from sqlalchemy import URL, make_url
@@ -41,3 +42,8 @@ def without_password(message: str, url: URL) -> str:
     for password in filter(None, [url.password, *url.normalized_query.get("password", ())]):
         message = message.replace(password, "***")
     return message
+
+
+def strip_password(text: str) -> str:
+    """The text with no password left in any URL, however malformed that is."""
+    return re.sub(r"(://[^:/\s]*):\S+(?=@)|(?<=password=)[^&\s]+", r"\1", text)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from ..trial import Entry, State
 
+_FREE = (State.FAIL, State.WAITING)
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -17,9 +19,9 @@ class Budget:
     def room(self, entries: Sequence[Entry]) -> float | None:
         """The work that one more trial may cost, or None if no trial may start.
 
-        A running trial counts in full until it ends. Failed and waiting trials cost nothing.
+        Running and raced trials count in full. Those that failed or were handed back are free.
         """
-        counted = [entry for entry in entries if entry.state not in (State.FAIL, State.WAITING)]
+        counted = [entry for entry in entries if entry.paused or entry.state not in _FREE]
         if self.trials is not None:
             return math.inf if len(counted) < self.trials else None
         if self.work is None or not counted:  # the first trial runs whatever it costs

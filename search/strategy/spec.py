@@ -35,8 +35,8 @@ class Spec:
     estimator: str = "bagged"
     keep_models: int = 3
     selection_losses: bool = True
-    break_ties: bool = False  # let the effects' own loss decide between trials that score alike
-    temper: bool = False  # shrink the variation in a trial's effects that the data do not confirm
+    race: Mapping[str, int] = field(default_factory=dict)  # members trained -> trials that go on from there
+    blend: bool = False  # answer from a blend of the leading trials, under the final stage
 
     def __post_init__(self) -> None:
         self._check_scalars()
@@ -59,6 +59,13 @@ class Spec:
             for entry in self.portfolio
         )
         return list({configuration_key(params): params for params in entries}.values())
+
+    @cached_property
+    def places(self) -> dict[int, int]:
+        """The race's stages that come before a bag is whole, in order, with the trials that go on."""
+        return dict(
+            sorted((int(stage), places) for stage, places in self.race.items() if int(stage) < self.members)
+        )
 
     @property
     def size(self) -> float:
@@ -94,7 +101,7 @@ class Spec:
         if trials is not None:
             changes["budget"] = {"trials": trials}
         if not pruning:
-            changes["pruning"] = {}
+            changes |= {"pruning": {}, "race": {}}
         if steps is not None:
             changes["training"] = {**self.training, "steps": steps}
             changes["space"] = _without("steps", self.space)
@@ -123,6 +130,7 @@ class Spec:
             ("training", Mapping),
             ("budget", Mapping),
             ("pruning", Mapping),
+            ("race", Mapping),
         ]:
             if not isinstance(getattr(self, name), kind):
                 raise InputError(f"{name} must be a table: [{name}].")
@@ -132,10 +140,10 @@ class Spec:
             raise InputError("Each configuration of the portfolio must be a table of its own: [[portfolio]].")
         check_names([self.sampler], SAMPLERS, "sampler")
         check_names([self.estimator], ESTIMATORS, "estimator")
-        if self.break_ties and (self.estimator == "single" or not self.selection_losses):
-            raise InputError("break_ties needs selection_losses, and an estimator with out-of-bag rows.")
-        if self.temper and (self.estimator != "bagged" or not self.selection_losses):
-            raise InputError('temper needs selection_losses, and estimator = "bagged".')
+        if (self.race or self.blend) and (self.estimator != "bagged" or not self.keep_models):
+            raise InputError('[race] and blend need estimator = "bagged", and keep_models above 0.')
+        if self.race and self.pruning:
+            raise InputError("[race] and [pruning] both stop trials early. Keep one of them.")
         whole_number("members", self.members, 1, MAX_MEMBERS)
         whole_number("seed", self.seed, 0, 2**32 - 1)
         whole_number("keep_models", self.keep_models, 0, MAX_TRIALS)
@@ -155,13 +163,16 @@ class Spec:
         check_names(self.budget, BUDGET_KEYS, "budget")
         for name, value in self.budget.items():
             _check_amount(name, whole_number(name, value, 1, MAX_TRIALS) if name == "trials" else value)
-        for members, margin in self.pruning.items():
+        for members in [*self.pruning, *self.race]:
             if str(members) not in map(str, RACE_STAGES):
                 stages = " and ".join(map(str, RACE_STAGES))
                 raise InputError(
-                    f"[pruning] gives a margin for a number of members, {stages}; not {members!r}."
+                    f"[pruning] and [race] go by a number of members, {stages}; not {members!r}."
                 )
+        for members, margin in self.pruning.items():
             _check_amount(f"The pruning margin at {members} members", margin)
+        for members, places in self.race.items():
+            whole_number(f"The number of trials that go on from {members} members", places, 1, MAX_TRIALS)
         if self.sampler == "grid" and self.size > MAX_GRID:
             raise InputError(
                 f"A grid may have up to {MAX_GRID:,} configurations and no continuous axis. "

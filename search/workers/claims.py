@@ -15,12 +15,13 @@ from sqlalchemy import Connection, insert, update
 from ..errors import ClaimLost
 from ..storage import tables
 from ..storage.blobs import delete_blobs, write_blob
-from ..storage.record import StudyRecord, model_blob, outcomes_blob
+from ..storage.record import StudyRecord, model_blob, outcomes_blob, partial_blobs
 from ..strategy.budget import Budget
 from ..strategy.proposals import Proposer
-from ..strategy.selection import contenders, ranked
+from ..strategy.race import next_heat, next_stage
+from ..strategy.selection import best_first, ranked
 from ..strategy.space import Params, configuration_key
-from ..trial import Entry, Result, State
+from ..trial import Entry, Leg, Result, State
 from .heartbeat import Heartbeat
 
 MAX_FAILURES = 3
@@ -34,34 +35,49 @@ class Claims:
         self._heartbeat = heartbeat
         self._database = study.database
         self._storage = study.database.optuna
+        self.ended_study = False  # whether it was this worker that found the study finished
 
-    def take(self, proposer: Proposer, cost: Callable[[Params], float]) -> Entry | None:
-        """Claim a trial that waits, or else a new one. With none to claim or running, the study finishes."""
+    def take(self, proposer: Proposer, cost: Callable[[Params], float], hurry: bool = False) -> Leg | None:
+        """Claim a trial that was handed back, or a new one, or else the next in the race.
 
-        def claim(connection: Connection) -> Entry | None:
+        In a `hurry`, the best paused trial is trained to the end. With nothing left open, the study finishes.
+        """
+        spec = self._study.spec
+
+        def choose(connection: Connection) -> Entry | None:
             entries, row = self._study.ledger.read(connection), self._study.row(connection)
-            running = [entry for entry in entries if entry.state == State.RUNNING]
-            for entry in running:
-                if entry.worker == self._heartbeat.id:  # an outage swallowed the reply to an earlier claim
-                    return entry
+            for entry in entries:
+                if entry.state == State.RUNNING and entry.worker == self._heartbeat.id:
+                    return entry  # an outage swallowed the reply to an earlier claim
+            if hurry and (paused := [entry for entry in entries if entry.paused]):
+                return self._restart(connection, best_first(paused)[0])
             if (room := Budget(row.max_trials, row.max_work).room(entries)) is not None:
                 for entry in entries:
-                    if entry.state == State.WAITING:
+                    if entry.state == State.WAITING and not entry.paused:
                         return self._restart(connection, entry)
                 if (params := proposer.propose(entries, room)) is not None:
                     return self._start(connection, params, cost(params))
-            if not running:
-                this_study = tables.studies.c.study == self._study.id
-                connection.execute(update(tables.studies).where(this_study).values(finished=True))
+            entries = [entry for entry in entries if entry.paused or entry.state != State.WAITING]
+            while any(heat := next_heat(spec, entries)):
+                for entry in heat.eliminated:
+                    self._eliminate(connection, entry)
+                if heat.promoted:
+                    return self._restart(connection, heat.promoted[0])
+                entries = [entry for entry in entries if entry not in heat.eliminated]
+            if not any(entry.open for entry in entries):
+                unfinished = (tables.studies.c.study == self._study.id) & ~tables.studies.c.finished
+                ending = connection.execute(update(tables.studies).where(unfinished).values(finished=True))
+                self.ended_study = ending.rowcount > 0
             return None
 
-        return self._database.write(claim, lock=self._study.id)
+        entry = self._database.write(choose, lock=self._study.id)
+        return None if entry is None else Leg(entry, None if hurry else next_stage(spec, entry.members))
 
     def report(self, entry: Entry, members: int, score: float) -> bool:
         """Record the score of the first `members`, and say whether the trial should be pruned."""
 
         def report(connection: Connection) -> bool:
-            self._change(connection, entry, score=None)
+            self._change(connection, entry, state=entry.state)
             trial_id = self._study.trial_id(entry.number)
             # As Trial.report and should_prune, which would trip on the scores of a handed-back run.
             self._storage.set_trial_intermediate_value(trial_id, members, score)
@@ -76,14 +92,23 @@ class Claims:
         def record(connection: Connection) -> None:
             others = self._study.ledger.read(connection)
             outcome: dict[str, Any] = {
-                name: getattr(result, name) for name in ("state", "score", "work", "seconds", "effect_loss")
+                name: getattr(result, name) for name in ("state", "score", "work", "seconds", "members")
             }
             self._change(connection, entry, **outcome)
             trial_id = self._study.trial_id(entry.number)
             for name, value in {"seconds": result.seconds, **result.attributes}.items():
                 self._storage.set_trial_user_attr(trial_id, name, value)
-            self._storage.set_trial_state_values(trial_id, TrialState[result.state], [result.score])
-            if result.model is not None:
+            paused = result.state == State.WAITING
+            self._storage.set_trial_state_values(
+                trial_id, TrialState[result.state], None if paused else [result.score]
+            )
+            delete_blobs(connection, self._study.id, partial_blobs(entry.number))
+            if paused:
+                for name, content in zip(
+                    partial_blobs(entry.number), (result.model, result.outcomes), strict=True
+                ):
+                    write_blob(connection, self._study.id, name, content or b"")
+            elif result.model is not None:
                 self._keep_if_best(connection, others, dataclasses.replace(entry, **outcome), result)
 
         self._while_held(entry, record)
@@ -132,6 +157,15 @@ class Claims:
         self._keep_lease(connection)
         return dataclasses.replace(entry, state=State.RUNNING, worker=self._heartbeat.id)
 
+    def _eliminate(self, connection: Connection, entry: Entry) -> None:
+        """Prune a paused trial. The members of a finalist stay, for the blend."""
+        self._change(connection, entry, state=State.PRUNED)
+        with suppress(UpdateFinishedTrialError):
+            trial_id = self._study.trial_id(entry.number)
+            self._storage.set_trial_state_values(trial_id, TrialState.PRUNED, [entry.score or 0.0])
+        if next_stage(self._study.spec, entry.members) is not None:
+            delete_blobs(connection, self._study.id, partial_blobs(entry.number))
+
     def _keep_lease(self, connection: Connection) -> None:
         """A worker that wakes from a pause may have been buried, and its claim must not look dead."""
         self._database.backend.lock(connection, self._heartbeat.id)
@@ -174,7 +208,7 @@ class Claims:
     ) -> None:
         keep, entries = self._study.spec.keep_models, [*others, entry]
         order = ranked(entries)
-        kept = {other.number for other in (*order[:keep], *contenders(entries))} if keep else set()
+        kept = {other.number for other in order[:keep]}
         if entry.number in kept:
             for name, content in [(model_blob, result.model), (outcomes_blob, result.outcomes)]:
                 if content is not None:

@@ -15,7 +15,7 @@ from ..storage.database import Database
 from ..storage.record import StudyRecord
 from ..strategy.proposals import Proposer
 from ..strategy.space import Params
-from ..trial import Entry, Result, State
+from ..trial import Entry, Leg, Result, State
 from .claims import Claims
 from .heartbeat import Heartbeat
 
@@ -34,8 +34,10 @@ class Objective(Protocol):
     def cost(self, params: Params) -> float: ...
 
     def __call__(
-        self, params: Params, on_progress: Callable[[float], None], should_prune: Callable[[int, float], bool]
+        self, leg: Leg, on_progress: Callable[[float], None], should_prune: Callable[[int, float], bool]
     ) -> Result: ...
+
+    def conclude(self) -> None: ...
 
 
 class _OutOfTime(Exception):
@@ -122,17 +124,22 @@ class Worker:
         if self._nothing_to_claim.get(study.id) == situation:
             return
         objective, proposer = self._load(study)
-        while entry := claims.take(proposer, objective.cost):
-            self._run(study, claims, objective, entry)
+        while leg := claims.take(proposer, objective.cost, hurry=time.time() > self._move_on_at):
+            self._run(study, claims, objective, leg)
             self._check_time(study)
             if time.monotonic() - recovered > RECOVERY_SECONDS:
                 claims.recover()
                 recovered = time.monotonic()
         self._nothing_to_claim[study.id] = situation
+        if claims.ended_study:
+            objective.conclude()
 
     def _situation(self, study: StudyRecord) -> object:
         return self._database.read(
-            lambda c: (tuple(study.row(c)), [(e.state, e.worker, e.failures) for e in study.ledger.read(c)])
+            lambda c: (
+                tuple(study.row(c)),
+                [(e.state, e.worker, e.failures, e.members) for e in study.ledger.read(c)],
+            )
         )
 
     def _load(self, study: StudyRecord) -> tuple[Objective, Proposer]:
@@ -142,15 +149,17 @@ class Worker:
             self._loaded = study.id, objective, Proposer(study.spec, objective.cost)
         return self._loaded[1:]
 
-    def _run(self, study: StudyRecord, claims: Claims, objective: Objective, entry: Entry) -> None:
+    def _run(self, study: StudyRecord, claims: Claims, objective: Objective, leg: Leg) -> None:
+        entry = leg.entry
+
         def on_progress(fraction: float) -> None:
             self._check_time(study)
             self._on_progress(study, fraction)
 
         try:
             on_progress(0.0)
-            claims.finish(entry, objective(entry.params, on_progress, partial(claims.report, entry)))
-            self.trials_run += 1
+            claims.finish(entry, objective(leg, on_progress, partial(claims.report, entry)))
+            self.trials_run += not entry.members
             self._crashed.clear()
         except ClaimLost:
             logger.warning(

@@ -114,7 +114,7 @@ def test_a_large_arm_is_sampled_in_proportion_to_its_counts(keep_share, treated_
     treated = np.arange(2148) >= 2048
     counts = draw_bags(treated, None, 0, range(1))[0]
     plan = plan_batches(
-        counts, [np.flatnonzero(~treated), np.flatnonzero(treated)], keep_share, np.random.default_rng(0)
+        counts, [np.flatnonzero(~treated), np.flatnonzero(treated)], 512, keep_share, np.random.default_rng(0)
     )
     drawn = [plan.order[window_start(step, *plan.windows[0]) :][:512] for step in range(4)]
     np.testing.assert_array_equal(np.bincount(np.concatenate(drawn), minlength=2048), counts[:2048])
@@ -192,13 +192,39 @@ def test_a_stray_value_leaves_a_columns_scale_alone(levels, stray):
     np.testing.assert_allclose(after, before, atol=0.1)
 
 
-def test_the_head_penalty_finds_a_constant_effect_but_leaves_intervals_open():
+def test_the_head_penalty_finds_a_constant_effect_and_gives_no_interval():
     y = X[:, 0] + T + np.random.default_rng(2).normal(size=len(X))
     free, shrunk = bag(y=y, n_members=30), bag(y=y, n_members=30, head_penalty=30)
     assert shrunk.effect(X).std() < 0.1 * free.effect(X).std()
-    doubt = shrunk.fit_.model.predict(shrunk.schema_.encode(X)).effect_sd.mean()
-    members_alone = dataclasses.replace(shrunk.fit_.model, loose=None)
-    assert doubt > 2 * members_alone.predict(shrunk.schema_.encode(X)).effect_sd.mean()
+    assert "effect_low" not in shrunk.predict_table(X)
+    with pytest.raises(InputError, match="head_penalty"):
+        shrunk.effect_interval(X)
+
+
+def test_each_of_several_arms_gets_its_own_effect():
+    x, _, _ = sample(1200)
+    rng = np.random.default_rng(1)
+    arm, effects = (
+        rng.integers(4, size=1200),
+        np.column_stack([0 * x[:, 0], 1 + x[:, 1], -x[:, 2], 2 + 0 * x[:, 0]]),
+    )
+    y = x[:, 0] + effects[np.arange(1200), arm] + 0.3 * rng.normal(size=1200)
+    model = BaggedSTARNet(width=6, n_members=8, steps=400, propensity=True)
+    model.fit(x, y, treatment=np.array(["none", "a", "b", "c"])[arm], control="none")
+    assert model.arms_ == ["none", "a", "b", "c"]
+    assert np.sqrt(np.mean((model.predict(x) - effects[:, 1:]) ** 2)) < 0.25
+    low, high = model.effect_interval(x, arm="b", against="a")
+    np.testing.assert_allclose((low + high) / 2, model.effect(x, "b") - model.effect(x, "a"), atol=1e-9)
+    assert {"outcome_none", "effect_c", "effect_c_low"} <= set(model.predict_table(x))
+    with pytest.raises(InputError, match="several arms"):
+        model.effect(x)
+
+
+def test_sample_weights_decide_whose_effect_is_learnt():
+    heavy = np.arange(len(Y)) % 2 == 0
+    model = BaggedSTARNet(n_members=8, steps=300)
+    model.fit(X, Y + 4 * T * heavy, treatment=T, sample_weight=np.where(heavy, 9, 1))
+    assert model.effect(X).mean() == pytest.approx(1 + 4 * 0.9, abs=0.35)
 
 
 def test_early_scores_foresee_the_whole_bag_without_changing_it():

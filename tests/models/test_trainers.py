@@ -34,16 +34,19 @@ OPTIONS = st.builds(
     skip=st.booleans(),
     linear=st.booleans(),
     slope_penalty=st.sampled_from([0.0, 1.0]),
+    batch_size=st.sampled_from([100, 1024]),
     recipe=st.sampled_from(["short", "paper"]),
 )
 
 
-def table(rows=200, features=5, binary=False, treated_share=0.3):
+def table(rows=200, features=5, binary=False, treated_share=0.3, arms=2):
     rng = np.random.default_rng(rows + features)
     x = rng.normal(size=(rows, features))
     treated = rng.random(rows) < treated_share
     y = x[:, 0] + treated * x[:, -1] + rng.normal(size=rows)
-    return prepare(x, y > 0 if binary else y, treated)
+    arm = treated * (1 + np.arange(rows) % (arms - 1))
+    weights = rng.uniform(0.2, 3, rows) if arms != 2 or features == 14 else None
+    return prepare(x, y > 0 if binary else y, arm, control=0, sample_weight=weights)
 
 
 def run_of(problem, dataset, device="cpu", members=2):
@@ -63,9 +66,15 @@ def first_gradient(run):
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
-@given(OPTIONS, st.sampled_from([23, 200, 1500, 3000]), st.sampled_from([1, 5, 14, 15, 37]), st.booleans())
-def test_kernel_gradient_is_autograds(options, rows, features, binary):
-    dataset = table(rows, features, binary)
+@given(
+    OPTIONS,
+    st.sampled_from([23, 200, 1500, 3000]),
+    st.sampled_from([1, 5, 14, 15, 37]),
+    st.booleans(),
+    st.sampled_from([2, 2, 3, 20]),
+)
+def test_kernel_gradient_is_autograds(options, rows, features, binary, arms):
+    dataset = table(rows if arms == 2 else max(rows, 1500), features, binary, arms=arms)
     problem = Problem(options, dataset, seed=0)
     kernel, oracle = run_of(problem, dataset), run_of(problem, dataset, "torch-cpu")
     # Away from the initial zeros and ones, where many terms vanish.

@@ -23,10 +23,10 @@ from starnet.cli.main import console
 from starnet.search.objective import TrainingObjective
 
 train = TrainingObjective.__call__
-def counted(self, params, *callbacks):
+def counted(self, leg, *callbacks):
     with open("executions.log", "a") as log:
-        log.write(json.dumps([os.getpid(), json.dumps(params)]) + "\\n")
-    return train(self, params, *callbacks)
+        log.write(json.dumps([os.getpid(), json.dumps(leg.entry.params)]) + "\\n")
+    return train(self, leg, *callbacks)
 TrainingObjective.__call__ = counted
 console()
 """

@@ -13,7 +13,7 @@ from benchmarks.dummy_worker import DummyObjective, dummy_score
 from starnet.data.errors import StarnetError
 from starnet.search import Spec, create_study, delete_study, load_preset
 from starnet.search.status import read_status
-from starnet.search.storage.record import model_blob
+from starnet.search.storage.record import partial_blobs
 from starnet.search.strategy.budget import Budget
 from starnet.search.strategy.proposals import FAILURES_IN_A_ROW, Proposer
 from starnet.search.strategy.pruning import MarginPruner
@@ -31,9 +31,9 @@ def serve(study, trial=None, **options):
     calls = []
 
     class Objective(DummyObjective):
-        def __call__(self, params, *callbacks):
-            calls.append(params)
-            return (trial and trial(params, *callbacks)) or super().__call__(params, *callbacks)
+        def __call__(self, leg, *callbacks):
+            calls.append(params := leg.entry.params)
+            return (trial and trial(params, *callbacks)) or super().__call__(leg, *callbacks)
 
     with Worker(study.database, lambda _: Objective(), **options).running() as worker:
         worker.serve([study])
@@ -135,18 +135,35 @@ def test_pruning_margins_narrow_on_large_tables(rows, pruned):
     assert MarginPruner({"8": 0.1}, rows).prune(study, trailing) == pruned
 
 
-def test_a_trial_that_becomes_the_best_later_still_has_its_model(sqlite_url, new_study):
-    # The last trial's score ends the tie for the first, which leaves the second as the best.
-    figures = {1: (0.492, 1.0), 2: (0.5, 1.1), 4: (0.499, 1.3), 8: (0.505, 1.2)}
+def test_a_race_screens_every_trial_and_then_trains_only_the_leaders(url, new_study):
+    study = new_study(url, in_order(1, 2, 4, 8, 16, race={"8": 3, "24": 1}))
+    calls = serve(study)
+    leaders = sorted(calls[:5], key=dummy_score, reverse=True)
+    assert calls[5:] == [*leaders[:3], leaders[0]]
+    assert sorted(states(study)) == ["COMPLETE"] + ["PRUNED"] * 4
+    assert study.study.best_params == study.best().params == leaders[0]
+    kept = [entry.params for entry in study.entries() if study.blob(partial_blobs(entry.number)[0])]
+    assert sorted(kept, key=dummy_score, reverse=True) == leaders[1:3]
 
-    def trial(params, *_):
-        score, loss = figures[params["width"]]
-        return Result(State.COMPLETE, score, work=1, seconds=0, model=b"model", effect_loss=loss)
 
-    study = new_study(sqlite_url, in_order(*figures, keep_models=1))
-    serve(study, trial)
-    assert study.best().number == 1
-    assert [study.blob(model_blob(number)) is not None for number in range(4)] == [False, True, False, True]
+def test_trials_added_to_a_finished_race_go_on_only_if_they_lead(sqlite_url, new_study):
+    widths = sorted(WIDTHS["width"], key=lambda width: -dummy_score({"width": width}))
+    spec = in_order(*(widths[rank] for rank in (1, 2, 0, 3)), race={"8": 1})
+    serve(new_study(sqlite_url, spec, trials=2))
+    serve(study := new_study(sqlite_url, spec, trials=4))
+    assert states(study) == ["COMPLETE", "PRUNED", "COMPLETE", "PRUNED"]
+
+
+def test_a_deadline_in_a_race_completes_the_best_paused_trial(sqlite_url, new_study, monkeypatch):
+    study, deadline = new_study(sqlite_url, in_order(1, 2, 4, race={"8": 2, "24": 1})), time.time() + 1000
+
+    def outlast(params, *_):
+        if params["width"] == 2:
+            monkeypatch.setattr(time, "time", lambda: deadline + 1)
+
+    calls = serve(study, outlast, deadline=deadline)
+    assert calls[2:] == [max(calls[:2], key=dummy_score)]
+    assert sorted(states(study)) == ["COMPLETE", "WAITING"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import logging
+import pickle
 import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from starnet.models import BaggedSTARNet, load_model
 from starnet.models.inference.selection_losses import selection_losses
 from starnet.models.nuisance.nuisances import Nuisances
 from starnet.models.settings import training_work
-from starnet.search import Spec, STARNetSearch, open_study, run_studies
+from starnet.search import Spec, STARNetSearch, delete_study, open_study, run_studies
 
 SMALL = {"config": Spec({"width": [2, 4, 8]}), "n_members": 12, "steps": 150}
 
@@ -158,18 +159,13 @@ def test_a_wrong_option_is_refused_before_anything_is_created(options, sqlite_ur
         search.effect(X)
 
 
-@pytest.mark.parametrize("keep_models", [1, 0])
-def test_a_tempered_trial_is_scored_stored_and_retrained_as_such(keep_models):
-    flat = X.a + T + np.random.default_rng(2).normal(size=len(X))
-    spec = Spec({"width": [8]}, training={"l2": 0.0}, temper=True, keep_models=keep_models)
-    search = STARNetSearch(config=spec, n_members=12, steps=300)
-    search.fit(X, flat, treatment=T, test=(X_TEST, np.ones(len(X_TEST))))
-    effect, trial = search.effect(X_TEST), search.study_.best_trial
-    plain = clone(search.best_estimator_).fit(X, flat, treatment=T)
-    assert effect.std() < 0.5 * plain.effect(X_TEST).std()
-    assert np.nanstd(search.oob_effect_) < 0.5 * np.nanstd(plain.oob_effect_)
-    assert trial.value == pytest.approx(search.best_estimator_.oob_score_)
-    assert trial.user_attrs["test_pehe"] == pytest.approx(np.sqrt(np.mean((effect - 1) ** 2)), rel=1e-4)
+def test_the_winner_of_a_race_is_the_bag_that_would_be_trained_in_one_go():
+    spec = Spec({"width": [2, 4, 8]}, race={"8": 2, "24": 1}, members=30, training={"steps": 100})
+    search = STARNetSearch(config=spec).fit(X, Y, treatment=T, test=(X_TEST, EFFECT_TEST))
+    assert sorted(len(trial.intermediate_values) for trial in search.study_.trials) == [1, 2, 2]
+    assert all("test_pehe" in trial.user_attrs for trial in search.study_.trials)
+    alone = clone(search.best_estimator_).fit(X, Y, treatment=T)
+    np.testing.assert_allclose(alone.oob_outcomes_, search.oob_outcomes_, atol=1e-5)
 
 
 def test_a_stored_study_answers_as_the_fitted_search(sqlite_url):
@@ -182,3 +178,22 @@ def test_a_stored_study_answers_as_the_fitted_search(sqlite_url):
     pd.testing.assert_frame_equal(stored.group_effects(X.c > 0), fitted.group_effects(X.c > 0))
     with pytest.raises(InputError, match="399 values for a table of 400 rows"):
         stored.group_effects((X.c > 0)[1:])
+
+
+def test_a_password_reaches_no_repr_or_pickle_and_the_pickle_outlives_its_database(postgres):
+    url = postgres.new_database()
+    fitted = STARNetSearch(storage=url, **SMALL).fit(X, Y, treatment=T)
+    content = pickle.dumps(fitted)
+    assert postgres.password not in repr(fitted) + fitted._repr_html_() + content.decode("latin-1")
+    assert clone(fitted).storage == url
+    delete_study(open_study(url))
+    loaded = pickle.loads(content)
+    assert (loaded.average_effect(), len(loaded.study_.trials)) == (fitted.average_effect(), 3)
+    np.testing.assert_array_equal(loaded.effect(X_TEST), fitted.effect(X_TEST))
+
+
+def test_editing_what_a_search_returns_changes_none_of_its_answers(search):
+    before = search.average_effect(propensity=0.5), search.best_params_
+    search.oob_outcomes_[:] = search.oob_effect_[:, None]
+    search.best_params_.clear()
+    assert (search.average_effect(propensity=0.5), search.best_params_) == before

@@ -37,7 +37,7 @@ def _gather(
 ) -> None:
     """Copy this step's rows of the table into the feature-major batch."""
     filled = 0
-    for arm in range(2):
+    for arm in range(len(windows)):
         size = windows[arm, 2]
         start = _window_start(step, windows[arm, 0], windows[arm, 1], size)
         source, target = order[start : start + size], chosen[filled : filled + size]
@@ -104,8 +104,11 @@ def run_steps(
     stop: int,
 ) -> None:
     net = nets[0]
-    examples = (windows[0, 2] + windows[1, 2] + LANES - 1) // LANES * LANES
-    sampled = windows[0, 1] > windows[0, 2] or windows[1, 1] > windows[1, 2]
+    examples, sampled = 0, False
+    for arm in range(len(windows)):
+        examples += windows[arm, 2]
+        sampled |= windows[arm, 1] > windows[arm, 2]
+    examples = (examples + LANES - 1) // LANES * LANES
     for step in range(start, stop):
         if sampled or step == start:
             _gather(net, layers[0].input, order, windows, step, chosen)

@@ -17,9 +17,9 @@ LAYER = _record(
     "source d_source_bias input output d_input d_output",
     "inputs outputs activated",
 )
-# `table` is row-major: features, outcome, treatment. `labels` are the batch's rows for those last two.
+# `table` is row-major: features, outcome, arm, weight. `labels` are the batch's rows for those last three.
 NET = _record(
     "table labels weights state feed d_feed",
-    "table_columns size depth activation binary skip",
+    "table_columns size arms depth activation binary skip",
     "beta2 l1 head slope",
 )

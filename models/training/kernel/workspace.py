@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from ...network.layout import PAD, padded
-from ...settings import BATCH_ROWS_PER_ARM
 from ..batches import Batches
-from ..problem import Problem, aligned_zeros
+from ..problem import LABELS, Problem, aligned_zeros
 from .activations import ELU, TANH
 from .entry import compiled_steps
 from .layers import NORM_ROWS
@@ -20,7 +19,7 @@ class Workspace:
         self._problem = problem
         self._buffers: list[np.ndarray] = []  # the records hold bare addresses, so these must be kept alive
         layout, features = problem.layout, problem.layout.inputs[0]
-        examples = padded(min(2 * BATCH_ROWS_PER_ARM, len(problem.table)))
+        examples = padded(min(layout.arms * problem.rows_per_arm, len(problem.table)))
         self._stride = examples | PAD  # an odd number of cache lines spreads rows over the cache's sets
         self._chosen = np.zeros(examples, np.int32)
         self._weights = self._batch_rows(1)
@@ -35,7 +34,7 @@ class Workspace:
         self._fill(
             self._net[0],
             table=problem.table,
-            table_columns=features + 2,
+            table_columns=features + LABELS,
             labels=batch[features:],
             weights=self._weights,
             state=self._state,
@@ -46,6 +45,7 @@ class Workspace:
             binary=problem.binary,
             skip=layout.skip,
             beta2=problem.recipe.beta2,
+            arms=layout.arms,
             depth=layout.depth,
             **problem.penalties._asdict(),
         )
@@ -104,11 +104,13 @@ class Workspace:
             )
         if self._problem.settings.linear:
             weight, d_weight = self._views["linear"], self._views["d_linear"]
-            self._fill(layers[-1], weight=weight, folded_weight=weight, d_weight=d_weight, outputs=2)
+            self._fill(
+                layers[-1], weight=weight, folded_weight=weight, d_weight=d_weight, outputs=layout.arms
+            )
             self._fill(
                 layers[-1],
-                folded_bias=aligned_zeros(1, 2),
+                folded_bias=aligned_zeros(1, layout.arms),
                 inputs=layout.inputs[0],
             )
-            self._fill(layers[-1], input=batch, output=self._batch_rows(2), d_output=d_outputs[-1])
+            self._fill(layers[-1], input=batch, output=self._batch_rows(layout.arms), d_output=d_outputs[-1])
         return layers
