@@ -70,7 +70,7 @@ class Dataset:
     unobserved: "Dataset | None" = None
     kept: np.ndarray | None = None  # (input rows,) bool, where some were dropped
     index: Any = None  # the pandas index of the rows used, to check later Series against; never stored
-    input_files: tuple[str, ...] = ()  # absolute paths of the tables read, which no output may overwrite
+    input_files: tuple[str, ...] = ()  # paths of the tables read, which no output may overwrite
 
     @property
     def n_given(self) -> int:
@@ -190,7 +190,8 @@ class Dataset:
         truth, lost = _pop_group(arrays, "truth."), _pop_group(arrays, "unobserved.")
         test = Holdout(arrays.pop("test_x"), truth) if "test_x" in arrays else None
         schema = Schema.from_json(header.pop("schema"))
-        header |= {name: tuple(header.get(name, ())) for name in ("notes", "input_files")}
+        header.setdefault("input_files", [header["source"]])  # format 1 kept only the file's name
+        header |= {name: tuple(header[name]) for name in ("notes", "input_files")}
         unobserved = cls(**lost, schema=schema) if lost else None
         return cls(**arrays, **header, schema=schema, test=test, unobserved=unobserved)
 

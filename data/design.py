@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from .dataset import Dataset
-from .encoding.cells import read_numbers
-from .encoding.labels import codes_among, listing
+from .encoding.cells import is_typed, read_numbers
+from .encoding.labels import codes_among, factorize_labels, listing, tidy
 from .errors import InputError
 
 _ROUNDING = 0.005  # of each arm's chance, so that 0.33 three times adds up
@@ -42,6 +42,11 @@ def relative_weights(weight: np.ndarray, observed: np.ndarray, counted: np.ndarr
         return None
     weight = weight / weight[counted].max()  # so that no sum overflows
     return weight / weight[observed].mean()
+
+
+def read_clusters(values: pd.Series) -> np.ndarray:
+    """A code for each id, -1 where it is missing. Ids that differ in anything but spacing are distinct."""
+    return pd.factorize(values)[0] if is_typed(values) else factorize_labels(values, tidy)[0]
 
 
 def number_clusters(codes: np.ndarray, observed: np.ndarray, unobserved: np.ndarray) -> np.ndarray:

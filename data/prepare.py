@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from .dataset import Dataset, Holdout, count_by_arm
-from .design import number_clusters, read_chances, read_weights, relative_weights
+from .design import number_clusters, read_chances, read_clusters, read_weights, relative_weights
 from .encoding.cells import read_numbers
 from .encoding.columns import CategoryColumn
-from .encoding.encoder import Encoder, as_frame, column_names, has_names
-from .encoding.labels import codes_among, factorize_labels, listing
+from .encoding.encoder import Encoder, as_frame, has_names
+from .encoding.labels import codes_among, listing
 from .errors import DataWarning, InputError
 from .roles import read_arms, read_outcome
 from .schema import Schema
@@ -95,7 +95,7 @@ def prepare(
         source=source,
         realisation=realisation,
         simulated=simulated,
-        notes=(*dataset.notes, *_encoding_notes(used, schema.encoder)),
+        notes=(*dataset.notes, *_encoding_notes(schema.encoder)),
     )
 
 
@@ -110,7 +110,7 @@ def prepare_new(
     sample_weight: Any = None,
 ) -> Dataset:
     """New rows with their treatment and outcome, encoded as `schema`'s own were. See `prepare`."""
-    frame = as_frame(X)
+    frame = schema.encoder.frame(X)
     given = _aligned(X, len(frame), outcome=y, treatment=treatment, cluster=cluster, weight=sample_weight)
     arm, outcomes = schema.encode_arms(given["treatment"]), schema.encode_outcome(given["outcome"])
     rows = _sort_rows(given, schema.arms, arm, outcomes)
@@ -188,6 +188,10 @@ def _aligned(X: Any, rows: int, **vectors: Any) -> dict[str, pd.Series]:
 def _as_series(values: Any, role: str) -> pd.Series:
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         return values.iloc[:, 0]
+    if values is None or isinstance(values, str):
+        raise InputError(
+            f"The {role} is {values!r}. Give its values, one a row, such as a DataFrame's column."
+        )
     shape = np.shape(values)
     if len(shape) == 2 and shape[1] == 1:
         return pd.Series(np.asarray(values)[:, 0])
@@ -197,7 +201,7 @@ def _as_series(values: Any, role: str) -> pd.Series:
 
 
 def _sort_rows(given: dict[str, pd.Series], arms: tuple[str, ...], arm: np.ndarray, y: np.ndarray) -> _Rows:
-    cluster = factorize_labels(given["cluster"])[0] if "cluster" in given else None
+    cluster = read_clusters(given["cluster"]) if "cluster" in given else None
     weight = read_weights(given["weight"], arm, arms) if "weight" in given else None
     reasons = {
         "in other arms": arm < -1,
@@ -270,14 +274,13 @@ def holdout(schema: Schema, test: tuple[Any, Any]) -> Holdout:
     return Holdout(x, {"effect": effect})
 
 
-def _encoding_notes(frame: pd.DataFrame, encoder: Encoder) -> list[str]:
-    used = set(encoder.names)
+def _encoding_notes(encoder: Encoder) -> list[str]:
     findings = {
-        "Left out, as they never vary": [name for name in column_names(frame) if name not in used],
+        "Left out, as they never vary": list(encoder.constant),
         "Missing values are marked and filled with the median in": [
             column.name for column in encoder.columns if getattr(column, "has_missing", False)
         ],
-        "Read as categories, ignoring case and spacing": [
+        "Read as categories": [
             column.name for column in encoder.columns if isinstance(column, CategoryColumn)
         ],
     }

@@ -16,8 +16,9 @@ _NO = r"0|false|no|n|none|(no|not|non)[ _-].*"
 _YES = r"true|yes|y"
 _CONTROL = re.compile(rf"{_NO}|-1|control|ctrl|placebo|untreated|unexposed|hold[ _-]?out|control[ _-]group")
 _TREATED = re.compile(rf"{_YES}|treated|treatment|treat|exposed|intervention")
-_NO_EVENT = re.compile(rf"{_NO}|f|alive|survived|failure|fail|negative|absent")
-_EVENT = re.compile(rf"{_YES}|t|dead|died|success|positive|present")
+# "failure" is in neither: beside "success" it is the baseline, and beside "censored" the event.
+_NO_EVENT = re.compile(rf"{_NO}|alive|survived|censored|negative|absent")
+_EVENT = re.compile(rf"{_YES}|t|dead|died|death|event|success|pass(ed)?|positive|present")
 
 
 class Outcome(NamedTuple):
@@ -30,7 +31,7 @@ def read_arms(values: pd.Series, control: object = None, treated: object = None)
     """The labels of the arms to compare, the control first."""
     if (count := values.nunique()) > _MAX_ARMS * 5:
         raise _not_arms(values, count)
-    _, labels = factorize_labels(values)
+    _, labels = factorize_labels(values, label_key)
     if len(labels) > _MAX_ARMS:
         raise _not_arms(values, len(labels))
     if len(labels) < 2:
@@ -52,7 +53,7 @@ def _choose_arms(name: str, labels: list[str], control: object, treated: object)
         for level in (control, treated)
     )
     if first is None:
-        first = _evident_control(labels, second)
+        first = evident_control(labels, second)
     if first is None:
         raise InputError(
             f"Treatment {name!r} has the levels {listing(labels, _MAX_ARMS)}. Say which is the control with "
@@ -66,7 +67,8 @@ def _choose_arms(name: str, labels: list[str], control: object, treated: object)
     return [first, *sizes.drop(first).sort_values(kind="stable").index]
 
 
-def _evident_control(labels: list[str], treated: int | None) -> int | None:
+def evident_control(labels: list[str], treated: int | None = None) -> int | None:
+    """The position of the control, where the labels' wording settles it."""
     if len(labels) == 2:
         return _evident_baseline(labels, _CONTROL, _TREATED) if treated is None else 1 - treated
     controls = [i for i, label in enumerate(labels) if _CONTROL.fullmatch(label_key(label)) and i != treated]
@@ -89,7 +91,7 @@ def read_outcome(values: pd.Series, event: object = None) -> Outcome:
         typed = interpret(values)
         if types.is_numeric_dtype(typed.dtype) and not types.is_bool_dtype(typed.dtype):
             return Outcome(_finite_outcome(typed))
-    codes, labels = factorize_labels(values)
+    codes, labels = factorize_labels(values, label_key)
     if len(labels) > 2:
         raise InputError(
             f"Outcome {values.name!r} has the levels {listing(labels, 6)}. It must be a number or have two "
@@ -100,7 +102,7 @@ def read_outcome(values: pd.Series, event: object = None) -> Outcome:
     if event is None:
         baseline = _evident_baseline(labels, _NO_EVENT, _EVENT)
     else:
-        baseline = 1 - find_name(str(event), labels, f"level of {values.name!r} called")
+        baseline = 1 - find_name(tidy(event), labels, f"level of {values.name!r} called")
     chosen = int(np.bincount(codes[codes >= 0]).argmin()) if baseline is None else 1 - baseline
     levels = labels[1 - chosen], labels[chosen]
     return Outcome(np.where(codes < 0, np.nan, codes == chosen), levels, baseline is not None)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .encoding.cells import blank_out, read_numbers
+from .encoding.cells import read_numbers
 from .encoding.encoder import Encoder
 from .encoding.labels import codes_among, factorize_labels, find_name, label_key, listing, tidy
 from .errors import DataWarning, InputError
@@ -69,16 +69,18 @@ class Schema:
 
     def encode_arms(self, treatment: pd.Series) -> np.ndarray:
         """Each row's arm number; -1 where it is missing, and -2 where it is none of `arms`."""
-        return codes_among(blank_out(treatment, self.encoder.missing), self.arms)
+        return codes_among(self.encoder.cleaned(self.treatment, treatment, labels=True), self.arms)
 
     def encode_outcome(self, outcome: pd.Series) -> np.ndarray:
         """Each row's outcome as in training; NaN where it is missing."""
-        outcome = blank_out(outcome, self.encoder.missing)
+        outcome = self.encoder.cleaned(self.outcome, outcome, labels=self.binary)
         if not self.binary:
-            return read_numbers(outcome)
+            return read_numbers(outcome, self.encoder.notation(self.outcome))
         # Format 1 did not record the other level, which is then the only other one here.
         others = [
-            label for label in factorize_labels(outcome)[1] if label_key(label) != label_key(self.event)
+            label
+            for label in factorize_labels(outcome, label_key)[1]
+            if label_key(label) != label_key(self.event)
         ]
         levels = [self.non_event or next(iter(others), "0"), self.event]
         truths = [_OTHER_SPELLING.get(label_key(level), level) for level in levels]

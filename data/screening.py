@@ -15,7 +15,9 @@ from .encoding.encoder import Encoder
 from .encoding.labels import listing
 from .errors import InputError
 
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|key|index|seqn?)$|^id[\W_]|^unnamed: )|[a-z]I[Dd]$")
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|key|seqn?)$|^id[\W_]|^(row[\W_]?)?index$|^unnamed: )|[a-z]I[Dd]$"
+)
 _MIN_ROWS = 30
 _SAMPLE_ROWS = 5_000
 _MAX_FEATURES = 1_000

@@ -1,5 +1,6 @@
 """Numbers and dates written as text. An ambiguous spelling is an error, never a guess."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,9 @@ _DAY = r"\d\d?(st|nd|rd|th|\.)?"
 _MONTH_NAMED = (
     rf"([a-z]+,? )?(({_DAY}[- ]?{_MONTH}|{_MONTH} {_DAY}),?[- ]?(\d{{4}}|\d\d)|{_MONTH}[- ]\d{{4}}){_TIME}"
 )
+_CURRENCY = r"(us|r|c|a|ca|au|nz|hk|mx)\$"
+_CURRENCY_WORDS = r"(usd|eur|gbp|chf|jpy|cny|inr|cad|aud|brl|sek|nok|dkk|pln|kr|rs|rp)\.?"
+_WITH_UNIT = r"^(?P<before>\D{0,8}?) ?[+-]?\d[\d.,]* ?(?P<after>[^\d.,@]\D{0,11}[23]?)?$"
 _FEW_VALUES = 10  # up to here, numbers beside words ("1", "2", "3+") are labels
 
 
@@ -31,6 +35,9 @@ class Notation:
     decimal: str | None = None  # "." or ","
     date_order: str | None = None  # "dmy" or "mdy"
 
+    def backed_by(self, other: "Notation") -> "Notation":
+        return Notation(self.decimal or other.decimal, self.date_order or other.date_order)
+
 
 def is_typed(values: pd.Series) -> bool:
     return types.is_numeric_dtype(values.dtype) or types.is_datetime64_any_dtype(values.dtype)
@@ -38,12 +45,17 @@ def is_typed(values: pd.Series) -> bool:
 
 def interpret(values: pd.Series, notation: Notation = Notation()) -> pd.Series:
     """Text as numbers or dates where all of it is one or the other; anything else comes back unchanged."""
+    return settle(values, notation)[0]
+
+
+def settle(values: pd.Series, notation: Notation = Notation()) -> tuple[pd.Series, Notation]:
+    """`interpret`, with the notation that the cells were read in. What they prove overrides `notation`."""
     if types.is_timedelta64_dtype(values.dtype):
-        return values / pd.Timedelta(days=1)
+        return values / pd.Timedelta(days=1), Notation()
     if is_typed(values) or isinstance(values.dtype, pd.CategoricalDtype):
-        return values
+        return values, Notation()
     if types.infer_dtype(values) in ("floating", "integer", "mixed-integer-float", "decimal", "empty"):
-        return pd.to_numeric(values).astype(float)
+        return pd.to_numeric(values).astype(float), Notation()
     try:
         codes, distinct = pd.factorize(values)
     except TypeError:
@@ -54,14 +66,17 @@ def interpret(values: pd.Series, notation: Notation = Notation()) -> pd.Series:
     is_number = bare.str.fullmatch(_NUMBER_WITH["."]) | bare.str.fullmatch(_NUMBER_WITH[","])
     is_date = text.str.fullmatch(f"({_YEAR_FIRST})|({_YEAR_LAST})|({_MONTH_NAMED})")
     if is_number.all() and (len(text) or len(distinct) < 2):
-        parsed = _numbers(bare, values.name, notation) / np.where(text.str.endswith("%"), 100, 1)
+        used = Notation(decimal=_decimal_mark(bare, values.name, notation))
+        parsed = _numbers(bare, used.decimal) / np.where(text.str.endswith("%"), 100, 1)
     elif len(text) and is_date.all():
-        parsed = _dates(text, values.name, notation)
+        used = Notation(date_order=_date_order(text, values.name, notation))
+        parsed = _dates(text, values.name, used.date_order)
     else:
         _refuse_stray_words(values, codes, is_number, "numbers")
         _refuse_stray_words(values, codes, is_date, "dates")
-        return values
-    return parsed.reindex(codes).set_axis(values.index).rename(values.name)
+        _refuse_units(values, codes, text)
+        return values, Notation()
+    return parsed.reindex(codes).set_axis(values.index).rename(values.name), used
 
 
 def blank_out(values: pd.Series, markers: Sequence[str]) -> pd.Series:
@@ -85,9 +100,11 @@ def as_floats(values: pd.Series) -> np.ndarray:
     return values.to_numpy(dtype=float, na_value=np.nan)
 
 
-def read_numbers(values: pd.Series) -> np.ndarray:
+def read_numbers(values: pd.Series, notation: Notation = Notation()) -> np.ndarray:
     """A column that has to hold numbers, as float64."""
-    typed = interpret(values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values)
+    typed = interpret(
+        values.astype(object) if isinstance(values.dtype, pd.CategoricalDtype) else values, notation
+    )
     if not types.is_numeric_dtype(typed.dtype):
         words = values[pd.to_numeric(values.astype(str), errors="coerce").isna() & values.notna()]
         raise InputError(f"Column {values.name!r} should hold numbers, but holds {str(words.iloc[0])!r}.")
@@ -110,7 +127,7 @@ def _bare_numbers(text: pd.Series) -> pd.Series:
     """Without currency signs, per cent signs and spaces between thousands; accountants' signs in front."""
     for pattern, replacement in (
         ("−", "-"),
-        (r" ?[$€£¥₹] ?| ?%$|^'", ""),
+        (rf"^({_CURRENCY}) ?| ?({_CURRENCY})$| ?\p{{Sc}} ?| ?%$|^'", ""),
         (r"(\d)[ '\x{2019}](\d\d\d)[ '\x{2019}]?", r"\1\2"),
         (r"^\(([\d.,]+)\)$", r"-\1"),
         (r"^([\d.,]+)-$", r"-\1"),
@@ -124,7 +141,7 @@ def _proven_marks(bare: pd.Series) -> set[str]:
     return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
 
 
-def _numbers(bare: pd.Series, name: object, notation: Notation) -> pd.Series:
+def _decimal_mark(bare: pd.Series, name: object, notation: Notation) -> str | None:
     marks = _proven_marks(bare)
     if len(marks) == 2:
         examples = [bare[~bare.str.fullmatch(_NUMBER_WITH[mark])].iloc[0] for mark in ".,"]
@@ -135,16 +152,19 @@ def _numbers(bare: pd.Series, name: object, notation: Notation) -> pd.Series:
             f"In column {name!r}, the mark in {bare[marked].iloc[0]!r} could separate decimals or thousands. "
             "Pass --decimal . or --decimal , (in Python, convert the column to numbers)."
         )
+    return mark
+
+
+def _numbers(bare: pd.Series, mark: str | None) -> pd.Series:
     digits = bare.str.replace("." if mark == "," else ",", "", regex=False).str.replace(",", ".", regex=False)
     return digits.astype("float64[pyarrow]").astype(float)
 
 
-def _dates(text: pd.Series, name: object, notation: Notation) -> pd.Series:
+def _dates(text: pd.Series, name: object, order: str | None) -> pd.Series:
     year_last = text.str.fullmatch(_YEAR_LAST)
-    day_first = bool(year_last.any()) and _day_comes_first(text[year_last], name, notation)
     parts = [
         pd.to_datetime(text[rows].str.upper(), format="mixed", dayfirst=first, utc=True, errors="coerce")
-        for rows, first in ((year_last, day_first), (~year_last, False))
+        for rows, first in ((year_last, order == "dmy"), (~year_last, False))
         if rows.any()
     ]
     dates = pd.concat(parts)
@@ -153,19 +173,22 @@ def _dates(text: pd.Series, name: object, notation: Notation) -> pd.Series:
     return dates
 
 
-def _day_comes_first(text: pd.Series, name: object, notation: Notation) -> bool:
+def _date_order(text: pd.Series, name: object, notation: Notation) -> str | None:
+    text = text[text.str.fullmatch(_YEAR_LAST)]
+    if text.empty:
+        return None
     fields = text.str.extract(r"^(\d+)\D(\d+)").astype(int)
     day_first, month_first = (fields > 12).any()
     if day_first and month_first:
         raise InputError(f"Column {name!r} mixes day-first and month-first dates. Write them as 2024-12-31.")
     if day_first or month_first:
-        return bool(day_first)
+        return "dmy" if day_first else "mdy"
     if notation.date_order is None:
         raise InputError(
             f"In column {name!r}, {text.iloc[0]!r} could start with the day or the month. "
             "Pass --date-order dmy or --date-order mdy (in Python, convert it with pandas.to_datetime)."
         )
-    return notation.date_order == "dmy"
+    return notation.date_order
 
 
 def _refuse_stray_words(values: pd.Series, codes: np.ndarray, readable: pd.Series, kind: str) -> None:
@@ -178,3 +201,23 @@ def _refuse_stray_words(values: pd.Series, codes: np.ndarray, readable: pd.Serie
         "Correct it, name it in --missing if it means no value, or list the column in --categorical "
         '(in Python, use .astype("category")).'
     )
+
+
+def _refuse_units(values: pd.Series, codes: np.ndarray, text: pd.Series) -> None:
+    """Nor must a unit, as in "70 kg" or "CHF 390". A word before the number, as in "site 12", is none."""
+    if len(text) <= 2 * _FEW_VALUES:
+        return
+    parts = text.iloc[:1000].astype(object).str.extract(_WITH_UNIT).dropna(how="all").fillna("")
+    if parts.empty:
+        return
+    (before, after), count = next(iter(parts.value_counts().items()))
+    is_unit = (
+        re.fullmatch(rf"{_CURRENCY_WORDS}|.*[^\w\s.#/:-].*", before) if before else after not in ("", "th")
+    )
+    if is_unit and count >= 0.8 * min(len(text), 1000):
+        example = (parts.before.eq(before) & parts.after.eq(after)).idxmax()
+        raise InputError(
+            f"Column {values.name!r} holds numbers with a unit, such as "
+            f"{str(values.iloc[np.argmax(codes == example)])!r}. Remove the unit (if it looks garbled, give "
+            '--encoding), or list the column in --categorical (in Python, use .astype("category")).'
+        )

@@ -8,8 +8,8 @@ from pandas.api import types
 
 from ..errors import InputError
 from ..limits import check_categories
-from .cells import as_floats, interpret, is_typed, read_numbers
-from .labels import factorize_labels, label_key, listing
+from .cells import Notation, as_floats, interpret, is_typed, read_numbers
+from .labels import codes_among, factorize_labels, listing, tidy
 
 MISSING = "(missing)"
 _LARGEST_FEATURE = 1e15  # its square still fits float32
@@ -29,9 +29,10 @@ class NumberColumn:
     def feature_names(self) -> list[str]:
         return [self.name, f"{self.name} = {MISSING}"] if self.has_missing else [self.name]
 
-    def encode(self, values: pd.Series, out: np.ndarray) -> str | None:
+    def encode(self, values: pd.Series, notation: Notation, out: np.ndarray) -> str | None:
         """Fill `out`, and return a remark where the values hold something that training never saw."""
-        numbers = _finite(self._read_dates(values) if self.is_date else read_numbers(values), self.name)
+        read = self._read_dates if self.is_date else read_numbers
+        numbers = _finite(read(values, notation), self.name)
         missing = np.isnan(numbers)
         scaled = np.clip((numbers - self.centre) / self.scale, -_LARGEST_FEATURE, _LARGEST_FEATURE)
         scaled[missing] = 0
@@ -48,8 +49,8 @@ class NumberColumn:
             numbers = numbers.mask(features[:, 1] == 1)
         return pd.to_datetime(numbers, unit="D").dt.round("h") if self.is_date else numbers
 
-    def _read_dates(self, values: pd.Series) -> np.ndarray:
-        dates = interpret(values)
+    def _read_dates(self, values: pd.Series, notation: Notation) -> np.ndarray:
+        dates = interpret(values, notation)
         if not types.is_datetime64_any_dtype(dates.dtype) and dates.notna().any():
             raise InputError(f"Column {self.name!r} should hold dates, but holds {dates.dropna().iloc[0]!s}.")
         return as_floats(dates)
@@ -71,20 +72,20 @@ class CategoryColumn:
         """Of two levels, the first needs no feature of its own."""
         return int(len(self.levels) == 2)
 
-    def encode(self, values: pd.Series, out: np.ndarray) -> str | None:
-        codes, labels = factorize_labels(values)
-        labels.append(MISSING)
-        known = {label_key(level): i for i, level in enumerate(self.levels)}
-        levels = np.array([known.get(label_key(label), -1) for label in labels])[codes]
+    def encode(self, values: pd.Series, notation: Notation, out: np.ndarray) -> str | None:
+        levels = codes_among(values, self.levels)
+        if MISSING in self.levels:
+            levels[levels == -1] = self.levels.index(MISSING)
         rows = np.flatnonzero(levels >= self._implied)
         out[rows, levels[rows] - self._implied] = 1
         unseen = levels < 0
         if not unseen.any():
             return None
         out[unseen] = self.shares[self._implied :]
+        strangers = factorize_labels(values[unseen])[1] + [MISSING] * bool((levels == -1).any())
         return (
             f"{self.name!r} has values unseen in training in {unseen.sum():,} rows "
-            f"({listing((labels[code] for code in np.unique(codes[unseen])), 5)}); "
+            f"({listing(strangers, 5)}); "
             "the training mix of categories stands in."
         )
 
@@ -117,6 +118,8 @@ def learn_column(values: pd.Series, name: str, position: int) -> Column | None:
 def _learn_categories(values: pd.Series, name: str, position: int) -> CategoryColumn | None:
     check_categories(name, values.nunique())
     codes, levels = factorize_labels(values)
+    if len(levels) == 1:  # case is all that varies, as in the genotypes AA, Aa and aa
+        codes, levels = factorize_labels(values, tidy)
     if (codes < 0).any():
         levels = levels if MISSING in levels else [*levels, MISSING]
         codes = np.where(codes < 0, levels.index(MISSING), codes)

@@ -7,12 +7,12 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from bs4.dammit import UnicodeDammit
 
 from ..encoding.cells import Notation, decimal_marks
 from ..encoding.labels import MISSING_LABELS
@@ -24,7 +24,8 @@ _HEAD_BYTES = 1 << 21
 _BLOCK_BYTES = 1 << 20  # Arrow reads some thirty blocks ahead
 _SAMPLE_CELLS = 20_000
 _SEPARATORS = (",", ";", "\t", "|")
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_UNMARKED = ["utf-8", "windows-1252"]  # tried in this order, unless a byte-order mark says otherwise
+_UNUSUAL = "it is not text in a usual encoding. Name its encoding with --encoding, such as utf-16-le"
 _EMPTY = pa.array([spelt for word in MISSING_LABELS for spelt in (word, word.upper())])
 
 
@@ -37,9 +38,12 @@ class DelimitedFile:
             check_size(
                 0, max(head.partition(b"\n")[0].count(mark.encode()) for mark in _SEPARATORS), path.name
             )
-            head = head[: head.rfind(b"\n")]
-        self.encoding = encoding or _encoding_of(head, path)
+            end = max(head.rfind(b"\n"), head.rfind(b"\r"))
+            head = head[: end - (end % 2 and head[end - 1] == 0)]  # big-endian UTF-16 starts a byte earlier
+        self.encoding = encoding or _encoding_of(head)
         lines = io.StringIO(head.decode(self.encoding).removeprefix("\ufeff"), newline="").readlines()
+        if lines and "\0" in lines[0]:
+            raise InputError(_UNUSUAL)
         self.separator = max(_SEPARATORS, key=lambda mark: _header_quality(lines, mark, wanted))
         rows, ends = _split(lines, self.separator)
         header, _ = find_header(rows, wanted)
@@ -55,11 +59,22 @@ class DelimitedFile:
 
     def read(self, positions: Sequence[int], as_text: Collection[int]) -> list[pd.Series]:
         capacity = self._count_lines(len(positions))
-        columns = [_Column(capacity, self.notation.decimal, position in as_text) for position in positions]
+        columns = self._columns(positions, as_text, capacity)
+        # Numbers do not keep their spelling, so a column that turned out to be text is read again.
+        if again := [position for position, column in columns.items() if column.was_misjudged]:
+            columns |= self._columns(again, again, capacity)
+        return [columns[position].series() for position in positions]
+
+    def _columns(
+        self, positions: Sequence[int], as_text: Collection[int], capacity: int
+    ) -> dict[int, "_Column"]:
+        columns = {
+            position: _Column(capacity, self.notation.decimal, position in as_text) for position in positions
+        }
         for batch in self._batches(positions):
-            for column, cells in zip(columns, batch.columns, strict=True):
+            for column, cells in zip(columns.values(), batch.columns, strict=True):
                 column.extend(cells)
-        return [column.series() for column in columns]
+        return columns
 
     def _decimal_mark(self, cells: pd.Series) -> str | None:
         marks = decimal_marks(cells)
@@ -105,7 +120,7 @@ class DelimitedFile:
 
 
 class _Column:
-    """Plain numbers go straight into one array. From the first cell that is not one, the column is text."""
+    """Plain numbers go straight into one array. One cell that is not one makes the column text."""
 
     def __init__(self, capacity: int, decimal: str | None, as_text: bool) -> None:
         self._decimal = decimal
@@ -120,10 +135,13 @@ class _Column:
                 self._numbers[self._length : stop] = numbers
                 self._length = stop
                 return
-            earlier = pa.array(self._numbers[: self._length], from_pandas=True).cast(pa.string())
-            self._text = [pc.replace_substring(earlier, ".", self._decimal or ".")]
-            self._numbers = np.empty(0)
-        self._text.append(cells)
+            self._text, self._numbers = [], np.empty(0)
+        if not self.was_misjudged:
+            self._text.append(cells)
+
+    @property
+    def was_misjudged(self) -> bool:
+        return self._text is not None and self._length > 0
 
     def series(self) -> pd.Series:
         if self._text is None:
@@ -142,11 +160,11 @@ class _Column:
             return None
 
 
-def _encoding_of(head: bytes, path: Path) -> str:
-    match = charset_normalizer.from_bytes(head, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    if match is None:
-        raise InputError(f"{path.name} is not text in a usual encoding. Name its encoding with --encoding.")
-    return match.encoding
+def _encoding_of(head: bytes) -> str:
+    encoding = UnicodeDammit(head, user_encodings=_UNMARKED).original_encoding or "utf-8"
+    if not encoding.startswith("utf-") and encoding not in _UNMARKED:
+        raise InputError(_UNUSUAL)
+    return encoding
 
 
 def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:

@@ -1,9 +1,10 @@
 """Writing output files without losing what was there."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import InputError
@@ -13,7 +14,7 @@ PathLike = str | os.PathLike[str]
 
 @contextmanager
 def replacing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
-    """Yield a scratch path that takes `path`'s place once the block ends without an error."""
+    """Yield a scratch path that takes `path`'s place, and its mode, once the block ends without an error."""
     target = Path(path).resolve()
     if target.exists() and any(Path(source).exists() and target.samefile(source) for source in inputs):
         raise InputError(f"{path} is an input and would be overwritten. Choose another output name.")
@@ -22,7 +23,16 @@ def replacing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = target.with_name(f".{uuid.uuid4().hex}{target.suffix}")
     try:
+        scratch.touch(0o600 if target.exists() else 0o666)  # private until it gets the old file's mode
         yield scratch
+        if target.exists():
+            with suppress(PermissionError, AttributeError):  # not our group, or Windows
+                os.chown(scratch, -1, target.stat().st_gid)
+            shutil.copymode(target, scratch)
         scratch.replace(target)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(scratch)):
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
     finally:
         scratch.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Excel, Parquet and Stata files, read like a `DelimitedFile`: names first, chosen columns later."""
+"""Excel and Parquet files, read like a `DelimitedFile`: names first, chosen columns later."""
 
 import re
 import zipfile
@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow.parquet
 from python_calamine import CalamineWorkbook
 
-from ..encoding.labels import find_name, listing
+from ..encoding.labels import find_name, listing, tidy
 from ..errors import InputError
 from ..limits import MAX_WORKBOOK_BYTES, MAX_WORKBOOK_CELLS, check_size
 from .header import HEADER_SEARCH_ROWS, find_header, header_names
@@ -32,22 +32,6 @@ class ParquetFile:
         ]
 
 
-class StataFile:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        with pd.read_stata(path, iterator=True) as reader:
-            self.names = list(reader.variable_labels())
-            self._rows = reader._nobs  # pandas has no public name for the header's row count
-
-    def read(self, positions: Sequence[int], as_text: Collection[int]) -> list[pd.Series]:
-        check_size(self._rows, len(self.names))  # rows are stored whole, so every column is read
-        frame = pd.read_stata(self._path, columns=[self.names[position] for position in positions])
-        # Value labels often cover only a few codes of a measurement, so the cells decide what a column is.
-        return [
-            values.astype(object) if values.dtype == "category" else values for _, values in frame.items()
-        ]
-
-
 class Workbook:
     def __init__(self, path: Path, wanted: Collection[str], sheet: str | None) -> None:
         _check_workbook_size(path)
@@ -56,7 +40,7 @@ class Workbook:
             titles = titles if sheet is None else [titles[find_name(sheet, titles, "sheet")]]
             sheets = {title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles}
         heads = {
-            title: [[str(cell) for cell in row] for row in cells.to_python(nrows=HEADER_SEARCH_ROWS)]
+            title: [[tidy(cell) for cell in row] for row in cells.to_python(nrows=HEADER_SEARCH_ROWS)]
             for title, cells in sheets.items()
         }
         headers = {title: find_header(rows, wanted) for title, rows in heads.items() if rows}

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from ..encoding.labels import label_key, tidy
+from ..encoding.labels import name_key, tidy, unquoted
 from ..errors import InputError
 
 HEADER_SEARCH_ROWS = 50
@@ -17,8 +17,8 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple
     filled = [[cell for cell in row if cell.strip()] for row in rows]
     if not any(filled):
         raise InputError("it is empty")
-    keys = {label_key(name) for name in wanted}
-    found = [len(keys.intersection(map(label_key, row))) for row in filled]
+    keys = {name_key(name) for name in wanted}
+    found = [len(keys.intersection(map(name_key, row))) for row in filled]
     usual = Counter(len(row) for row in reversed(filled) if row).most_common(1)[0][0]
     header = max(range(len(rows)), key=lambda i: (len(filled[i]) >= max(1, usual * 0.6), found[i], -i))
     width = min(usual, len(filled[header]))
@@ -26,4 +26,4 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple
 
 
 def header_names(cells: Sequence[str]) -> list[str]:
-    return [tidy(cell) or f"Unnamed: {position}" for position, cell in enumerate(cells)]
+    return [unquoted(tidy(cell)) or f"Unnamed: {position}" for position, cell in enumerate(cells)]

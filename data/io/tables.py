@@ -4,7 +4,7 @@ import csv
 import struct
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,13 +12,15 @@ import pandas as pd
 import pyarrow as pa
 from python_calamine import CalamineError
 
-from ..encoding.cells import Notation, blank_out, interpret, is_typed
+from ..encoding.cells import Notation, blank_out, is_typed, settle
 from ..encoding.labels import find_names, label_key
+from ..encoding.value_labels import ValueLabels, missing_codes
 from ..errors import InputError
 from ..limits import check_size
 from .delimited import DelimitedFile
 from .files import PathLike
-from .formats import ParquetFile, StataFile, Workbook
+from .formats import ParquetFile, Workbook
+from .stata import StataFile
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _TOTALS = {"total", "totals", "total:", "grand total", "sum"}
@@ -41,7 +43,8 @@ class TableFile:
         self.path = Path(path)
         if not self.path.is_file():
             raise InputError(f"There is no file {path}.")
-        self._missing = missing
+        self.missing = tuple(missing)
+        self.notations: dict[str, Notation] = {}  # how `read` took the columns that came as text
         self._notation = Notation(decimal, date_order)
         self._file: DelimitedFile | Workbook | ParquetFile | StataFile
         suffix = self.path.suffix.lower()
@@ -61,6 +64,10 @@ class TableFile:
     def names(self) -> list[str]:
         return self._file.names
 
+    def value_labels(self, name: str) -> ValueLabels:
+        """The names of a column's codes, which only Stata files have."""
+        return self._file.value_labels.get(name, {}) if isinstance(self._file, StataFile) else {}
+
     def distinct_names(self, excluding: Collection[str] = ()) -> list[str]:
         """The names that stand for exactly one column."""
         return [name for name, count in Counter(self.names).items() if count == 1 and name not in excluding]
@@ -72,8 +79,16 @@ class TableFile:
         except InputError as error:
             raise InputError(f"{self.path.name}: {error}") from None
 
-    def read(self, columns: Sequence[str] | None = None, as_text: Collection[str] = ()) -> pd.DataFrame:
-        """The chosen columns, with numbers and dates recognised in all but those kept `as_text`."""
+    def read(
+        self,
+        columns: Sequence[str] | None = None,
+        as_text: Collection[str] = (),
+        usual: Mapping[str, Notation] | None = None,
+    ) -> pd.DataFrame:
+        """The chosen columns, with numbers and dates recognised in all but those kept `as_text`.
+
+        `usual` says how to read a column where neither the file nor an option settles it.
+        """
         names = list(dict.fromkeys(self.resolve(self.names if columns is None else columns)))
         text = set(self.resolve(list(as_text)))
         # The first column is always read: it tells a row of totals, or an empty one, from a row of data.
@@ -84,11 +99,21 @@ class TableFile:
         if frame.empty:
             raise InputError(f"{self.path.name} has a header but no rows.")
         cells = {self.names[position]: frame[position].rename(self.names[position]) for position in positions}
-        return pd.DataFrame({name: self._settled(cells[name], name in text) for name in names}, copy=False)
+        notations = {name: (usual or {}).get(name, Notation()) for name in names}
+        settled = {name: self._settled(name, cells[name], name in text, notations[name]) for name in names}
+        return pd.DataFrame(settled, copy=False)
 
-    def _settled(self, values: pd.Series, as_text: bool) -> pd.Series:
-        values = blank_out(values, self._missing)
-        return values if as_text else interpret(values, self._notation)
+    def _settled(self, name: str, values: pd.Series, as_text: bool, usual: Notation) -> pd.Series:
+        labels = self.value_labels(name)
+        values = blank_out(values, missing_codes(labels, self.missing, words=not as_text))
+        if as_text:
+            return values
+        if labels and values.dropna().isin([int(code) for code in labels]).all():
+            return values.astype("category")  # a few labels, as on the ends of a scale, leave it a number
+        values, notation = settle(values, self._notation.backed_by(usual))
+        if notation != Notation():
+            self.notations[name] = notation
+        return values
 
     def _without_layout(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Without the empty rows, repeated headers and closing totals of a table laid out for reading."""
@@ -102,7 +127,8 @@ class TableFile:
                     values.isna() if is_typed(values) else values.fillna("").astype(str).str.strip() == ""
                 )
             if repeated.any() and not self.names[position].startswith("Unnamed: "):
-                repeated &= values.isin([self.names[position]])
+                name = self.names[position]
+                repeated &= values.isin([name, int(name)] if name.isdecimal() else [name])
         layout = empty | repeated
         first = frame[0][~layout]
         if len(first) and label_key(first.iloc[-1]) in _TOTALS and first.isin([first.iloc[-1]]).sum() == 1:

@@ -13,10 +13,12 @@ import pandas as pd
 from ..dataset import Dataset
 from ..encoding.columns import CategoryColumn
 from ..encoding.labels import label_key, listing
+from ..encoding.value_labels import ValueLabels, as_codes, as_labels, spelt_like
 from ..errors import DataWarning, InputError
 from ..prepare import holdout, prepare
 from ..schema import Schema
 from .files import PathLike
+from .labelled import default_control, labelled_outcome, level_name, outlying_labels
 from .tables import TableFile
 
 
@@ -44,7 +46,7 @@ def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
     wanted = [name for name in (choice.treatment, choice.outcome, *choice.covariates) if name]
     table = TableFile(path, wanted, **reading)
     roles = _role_columns(table, choice)
-    chances = _chances(table, choice.propensity)
+    chances = _chances(table, choice.propensity, table.value_labels(roles["treatment"]))
     chance_columns = [chance for _, chance in chances if isinstance(chance, str)]
     reserved = dict.fromkeys(chance_columns, "propensity") | {name: role for role, name in roles.items()}
     covariates = _covariates(table, choice, reserved)
@@ -53,6 +55,7 @@ def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
     if choice.event is not None:
         labels.append(roles["outcome"])
     frame = table.read([*covariates, *roles.values(), *chance_columns], as_text=[*labels, *categorical])
+    frame, choice, notes = _with_labels(table, frame, roles, covariates, choice)
     X = pd.DataFrame(
         {name: frame[name].astype("category") if name in categorical else frame[name] for name in covariates},
         copy=False,
@@ -71,9 +74,13 @@ def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
             sample_weight=frame.get(roles.get("weights")),
             source=table.path.name,
         )
-    encoder = replace(dataset.schema.encoder, missing=tuple(reading.get("missing", ())))
-    files = tuple(str(Path(file).resolve()) for file in (path, choice.test) if file is not None)
-    dataset = replace(dataset, schema=replace(dataset.schema, encoder=encoder), input_files=files)
+    files = [Path(file) for file in (path, choice.test) if file is not None]
+    dataset = replace(
+        _remembering(table, dataset, list(frame)),
+        # As typed too, for a folder that is moved.
+        input_files=tuple(dict.fromkeys(map(str, [*(file.resolve() for file in files), *files]))),
+        notes=(*dataset.notes, *notes),
+    )
     if choice.test is None or choice.true_effect is None:
         return dataset
     test = TableFile(choice.test, [choice.true_effect, *covariates], **reading)
@@ -85,8 +92,58 @@ def read_covariates(
     table: TableFile, schema: Schema, numbers: Sequence[str] = (), text: Sequence[str] = ()
 ) -> pd.DataFrame:
     """The columns that a trained model needs, each read as the kind it was in training, and any others."""
-    categories = [column.name for column in schema.encoder.columns if isinstance(column, CategoryColumn)]
-    return table.read([*schema.covariates, *numbers, *text], as_text=[*categories, *text])
+    encoder = schema.encoder
+    levels = {column.name: column.levels for column in encoder.columns if isinstance(column, CategoryColumn)}
+    wanted = [*schema.covariates, *numbers, *text]
+    own = dict(zip(wanted, table.resolve(wanted), strict=True))
+    usual = {own[name]: encoder.notation(name) for name in own}
+    frame = table.read(wanted, as_text=[*levels, *text], usual=usual)
+    levels[schema.treatment] = list(schema.arms)
+    if schema.binary:
+        levels[schema.outcome] = [level for level in (schema.event, schema.non_event) if level]
+    for name in levels.keys() & own.keys():
+        if labels := table.value_labels(own[name]):
+            frame[own[name]] = spelt_like(frame[own[name]], labels, levels[name])
+    return frame
+
+
+def _with_labels(
+    table: TableFile, frame: pd.DataFrame, roles: dict[str, str], covariates: list[str], choice: TableChoice
+) -> tuple[pd.DataFrame, TableChoice, list[str]]:
+    """The columns and the choice of levels, with labels in place of the codes that are not numbers."""
+    notes, categorical = [], table.resolve(choice.categorical)
+    for name in frame.columns:
+        if not (labels := table.value_labels(name)):
+            continue
+        codes = as_codes(frame[name], labels, ())
+        if name == roles["treatment"]:
+            control = level_name(choice.control, labels)
+            if control is None and not (choice.treated and codes.nunique() == 2):
+                control = default_control(codes, labels)
+            choice = replace(choice, control=control, treated=level_name(choice.treated, labels))
+            frame[name] = as_labels(codes, labels, ())
+        elif name == roles["outcome"]:
+            frame[name], event = labelled_outcome(codes, labels, choice.event)
+            choice = replace(choice, event=event)
+        elif name in covariates and (name in categorical or frame[name].dtype == "category"):
+            frame[name] = as_labels(codes, labels, ()).astype("category")
+        elif name in covariates and (outlying := outlying_labels(codes, labels)):
+            notes.append(
+                f"In {name!r}, {listing(outlying)} count as numbers; --missing would leave them out."
+            )
+    return frame, choice, notes
+
+
+def _remembering(table: TableFile, dataset: Dataset, names: list[str]) -> Dataset:
+    """The dataset with a schema that reads new rows as this file was read."""
+    encoder = replace(
+        dataset.schema.encoder,
+        missing=table.missing,
+        notations=table.notations,
+        value_labels={name: labels for name in names if (labels := table.value_labels(name))},
+    )
+    schema, lost = replace(dataset.schema, encoder=encoder), dataset.unobserved
+    return replace(dataset, schema=schema, unobserved=lost and replace(lost, schema=schema))
 
 
 def _role_columns(table: TableFile, choice: TableChoice) -> dict[str, str]:
@@ -127,7 +184,7 @@ def _covariates(table: TableFile, choice: TableChoice, reserved: dict[str, str])
     return chosen
 
 
-def _chances(table: TableFile, text: str | None) -> list[tuple[str, float | str]]:
+def _chances(table: TableFile, text: str | None, labels: ValueLabels) -> list[tuple[str, float | str]]:
     """Each item of --propensity: the arm that it names, if any, and a number or a column."""
     if not text:
         return []
@@ -136,7 +193,7 @@ def _chances(table: TableFile, text: str | None) -> list[tuple[str, float | str]
         items = [item.rpartition("=") for item in next(csv.reader([text], skipinitialspace=True))]
     if len({bool(arm) for arm, _, _ in items}) > 1:
         raise InputError("In --propensity, name the arm of every chance (ARM=P,ARM=P) or of none.")
-    return [(arm, _number_or_column(table, chance)) for arm, _, chance in items]
+    return [(level_name(arm, labels) or "", _number_or_column(table, chance)) for arm, _, chance in items]
 
 
 def _number_or_column(table: TableFile, text: str) -> float | str:

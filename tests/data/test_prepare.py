@@ -132,6 +132,33 @@ def test_values_unseen_in_training_are_handled_and_reported(table):
     np.testing.assert_allclose(features[0, 2:5], dataset.x[:, 2:5].mean(axis=0), rtol=1e-5)
 
 
+def test_new_rows_may_be_a_series_a_dict_or_records(table):
+    dataset = prepared(table)
+    for row in (table.iloc[3], table.iloc[3].to_dict(), [table.iloc[3]], table[3:4].to_dict("records")):
+        np.testing.assert_array_equal(dataset.schema.encode(row), dataset.x[3:4])
+    for rows in (table.to_dict("list"), table.to_dict("records"), table.to_records()):
+        np.testing.assert_array_equal(dataset.schema.encode(rows), dataset.x)
+    single = prepare(table.age, table.y, table.t)
+    np.testing.assert_array_equal(single.schema.encode(table.age.rename(str)), single.x)
+    unnamed = prepare(x := table[["age", "income"]].to_numpy(), table.y, table.t)
+    np.testing.assert_array_equal(unnamed.schema.encode(pd.DataFrame(x).iloc[3]), unnamed.x[3:4])
+
+
+def test_what_is_not_a_table_or_a_column_is_named(table):
+    with pytest.raises(InputError, match=r"X must be a table of covariates.* is None"):
+        prepare(None, table.y, table.t)
+    with pytest.raises(InputError, match="The treatment is 't'"):
+        prepare(table, table.y, "t")
+    dataset = prepared(table.assign(same=1))
+    with pytest.raises(InputError, match="'same' has the same value in every row"):
+        dataset.schema.encoder.decode("same", dataset.x)
+
+
+def test_an_index_of_prices_is_no_identifier(table):
+    prices = np.random.default_rng(0).integers(100, 900, ROWS)
+    assert "price_index" in prepared(table.assign(price_index=prices)).schema.covariates
+
+
 def test_sparse_and_dense_input_agree(table):
     X = sparse.random(ROWS, 30, density=0.2, format="csr", random_state=0)
     assert prepare(X, table.y, table.t).fingerprint() == prepare(X.toarray(), table.y, table.t).fingerprint()

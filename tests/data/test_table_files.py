@@ -1,4 +1,6 @@
 import gzip
+import subprocess
+import sys
 
 import numpy as np
 import openpyxl
@@ -10,7 +12,9 @@ from hypothesis import strategies as st
 from starnet.data import InputError, Schema, TableChoice, TableFile, load_table
 from starnet.data.encoding.cells import Notation, interpret
 from starnet.data.io import delimited
+from starnet.data.io.user_table import read_covariates
 from starnet.data.io.writing import write_table
+from starnet.data.prepare import prepare
 
 CHOICE = TableChoice("arm", "gain", ["income", "city", "joined"])
 
@@ -42,6 +46,9 @@ TEXT_FORMS = {
     "american dates": lambda t: csv(t, date_format="%m/%d/%Y").encode(),
     "month names": lambda t: csv(t, date_format="%B %d, %Y").encode(),
     "currency": lambda t: csv(t.assign(income=t.income.map("${:,.2f}".format, na_action="ignore"))).encode(),
+    "euro signs": lambda t: csv(t.assign(income=t.income.map("€{:.2f}".format, na_action="ignore"))).encode(),
+    "won": lambda t: csv(t.assign(income=t.income.map("{:.2f} ₩".format, na_action="ignore"))).encode(),
+    "quoted names": lambda t: csv(t.rename(columns="'{}\u2019".format)).encode(),
     "titles": lambda t: f"Trial results, by arm\nExported today\n\n{csv(t)}".encode(),
     "empty rows": lambda t: csv(t).replace("\n", "\n,,,,\n\n", 3).encode(),
     "repeated header": lambda t: (csv(t[:30]) + csv(t[30:])).encode(),
@@ -108,6 +115,44 @@ def test_a_broken_file_says_what_is_wrong(tmp_path, text, message):
     (path := tmp_path / "table.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         TableFile(path).read()
+
+
+@pytest.mark.parametrize("word", ["€390", "₹5", "\u22121", "≤5", "✓", "Zoë"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_unicode_is_read_as_written(tmp_path, monkeypatch, word, encoding):
+    monkeypatch.setattr(delimited, "_HEAD_BYTES", 256)
+    mark = "" if encoding == "utf-8" else "\ufeff"
+    (path := tmp_path / "table.csv").write_text(f"{mark}a,b\n" + f"{word},1\n" * 99, encoding)
+    assert set(TableFile(path).read(as_text=["a"])["a"]) == {word}
+
+
+@pytest.mark.parametrize("form", ["{} kg", "{}m²", "CHF {}", "â\u201a¬{}"])
+def test_numbers_with_a_unit_are_not_taken_for_categories(form):
+    with pytest.raises(InputError, match="numbers with a unit"):
+        interpret(pd.Series([form.format(number) for number in range(50)]))
+
+
+@pytest.mark.parametrize("form", ["site {}", "P{}", "#{}", "{}th", "E11.{}"])
+def test_numbered_categories_stay_categories(form):
+    cells = pd.Series([form.format(number) for number in range(50)])
+    assert interpret(cells) is cells
+
+
+def test_a_model_reads_new_dates_as_it_read_its_own(table, tmp_path):
+    (tmp_path / "table.csv").write_text(csv(table, date_format="%d/%m/%Y"))
+    row = table[:1].assign(joined="01/02/2024")
+    row.to_csv("row.csv", index=False)
+    text = pd.read_csv("table.csv", keep_default_na=False)
+    for dataset in (load_table("table.csv", CHOICE), prepare(text[CHOICE.covariates], text.gain, text.arm)):
+        schema = Schema.from_json(dataset.schema.to_json())
+        expected = schema.encode(row.assign(joined="2024-02-01"))
+        for rows in (row, read_covariates(TableFile("row.csv"), schema)):
+            np.testing.assert_array_equal(schema.encode(rows), expected)
+
+
+def test_a_number_may_name_a_column_of_a_workbook():
+    pd.DataFrame([[1, 2], [2019, 0.5]], columns=[2019, 0.5]).to_excel("book.xlsx", index=False)
+    assert TableFile("book.xlsx").read().to_dict("list") == {"2019": [1, 2019], "0.5": [2, 0.5]}
 
 
 def test_a_marker_far_down_a_column_leaves_it_numeric(tmp_path, monkeypatch):
@@ -197,3 +242,39 @@ def test_more_rows_than_a_sheet_holds_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"Write \.csv"):
         write_table(pd.DataFrame({"effect": np.zeros(2**20)}), tmp_path / "out.xlsx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_workbook_keeps_long_ids_and_refuses_a_cell_that_it_cannot_hold(tmp_path):
+    ids = [1234567890123456789, 1234567890123456788]
+    write_table(pd.DataFrame({"id": ids, "visits": [3, -4]}), "out.xlsx")
+    with pytest.raises(InputError, match="column 'notes' has more in data row 2"):
+        write_table(pd.DataFrame({"notes": ["", "a" * 32_768], "effect": 1.0}), "out.xlsx")
+    assert list(openpyxl.load_workbook("out.xlsx").active.values)[1:] == [(str(ids[0]), 3), (str(ids[1]), -4)]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_replaced_file_keeps_its_mode(tmp_path, mode):
+    (path := tmp_path / "out.csv").touch()
+    path.chmod(mode)
+    write_table(pd.DataFrame({"effect": [1.5]}), path)
+    assert (path.stat().st_mode & 0o777, path.read_text()) == (mode, '"effect"\n1.5\n')
+
+
+WRITES_TO_A_FULL_DISK = """
+import resource, pandas as pd
+from starnet.data.io.writing import write_table
+
+resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+for name, rows in ("out.xlsx", 5), ("out.xlsx", 5000), ("out.csv", 5000), ("out.parquet", 5000):
+    try:
+        write_table(pd.DataFrame({"effect": range(rows)}), name)
+    except OSError as error:
+        print(error.filename)
+"""
+
+
+def test_a_full_disk_is_one_error_that_names_the_file_and_leaves_nothing(tmp_path):
+    (tmp_path / "out.xlsx").write_text("old")
+    done = subprocess.run([sys.executable, "-c", WRITES_TO_A_FULL_DISK], capture_output=True, text=True)
+    assert (done.stdout.split(), done.stderr) == (["out.xlsx", "out.xlsx", "out.csv", "out.parquet"], "")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out.xlsx", "old")]
