@@ -11,9 +11,12 @@ def add_parser(subparsers: argparse._SubParsersAction) -> argparse.ArgumentParse
     parser = subparsers.add_parser(
         "predict",
         help="write each row's effect and interval, from a saved model",
-        description="Write each row's two outcomes, effect and interval, in the table's own row order.",
+        description="Write each row's two outcomes, effect and interval, in the table's own row order. "
+        "A policy file adds the recommended arm.",
     )
-    parser.add_argument("model", metavar="MODEL", help="a model file, from `starnet export` or `.save`")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a model file from `starnet export`, or a policy from `starnet policy`"
+    )
     parser.add_argument("table", metavar="TABLE", help="a CSV, TSV, Excel, Parquet or Stata file")
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="the .csv, .tsv, .xlsx or .parquet to write"

@@ -1,0 +1,124 @@
+"""Choosing a rule from the training rows, and judging it on rows that did not choose it.
+
+The model's own choice is judged on out-of-bag predictions. A tree is cross-validated: each fold gets the tree
+that the other folds choose. The model saw every fold, so a tree cannot follow its effects; it follows a
+smoother that is fitted afresh each time.
+"""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+from sklearn.linear_model import RidgeCV
+
+from ...data.errors import InputError
+from ..inference.analysis import CrossFit
+from ..inference.scores import filled_outcomes
+from ..nuisance.folds import assign_folds
+from ..nuisance.learners import boosted_trees, standardised, threads_for
+from ..sampling import sample_rows
+from .allocation import Price, Terms
+from .estimates import Estimate, Sample
+from .rule import SIMPLE, Rule, Valuation
+from .tree import Leaf, predict_gains
+from .tree_search import MAX_COLUMNS, MAX_DEPTH, best_tree, bin_columns
+
+_FOLDS = 5
+_SMOOTHED_ROWS = 50_000
+_MIN_UNITS_IN_ARM = 10
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    rule: Rule
+    valuation: Valuation
+    shares: tuple[float, ...]  # of the rows, by arm
+    advantage: Estimate | None  # of targeting over the best single arm, where the estimate is positive
+    level: float
+    notes: tuple[str, ...]
+
+    @property
+    def targets(self) -> bool:
+        return not isinstance(self.rule.tree, Leaf)
+
+
+def recommend(fit: CrossFit, terms: Terms, depth: int | None, level: float = 0.95) -> Recommendation:
+    """A targeted rule if it beats the best single arm on held-out rows, and otherwise that simple rule."""
+    if depth is not None and not (isinstance(depth, Integral) and 1 <= depth <= MAX_DEPTH):
+        raise InputError(f"A tree's depth is 1 to {MAX_DEPTH}, not {depth!r}. With none, the model chooses.")
+    dataset, schema, sample = fit.dataset, fit.dataset.schema, Sample.of(fit, level)
+    outcomes, notes, advantage = filled_outcomes(dataset, fit.oob_outcomes), list(sample.notes), None
+    rule, valuation = Rule.simple(sample, terms), Valuation.of(schema, sample, terms, None)
+    if (
+        min(len(np.unique(dataset.units[dataset.arm == arm])) for arm in range(dataset.n_arms))
+        < _MIN_UNITS_IN_ARM
+    ):
+        notes.append(f"Targeting was not tried: it takes {_MIN_UNITS_IN_ARM} rows or clusters in each arm.")
+    else:
+        targeted, chances = targeted_rule(fit, terms, depth)
+        held_out = Valuation.of(schema, sample, terms, chances[sample.rows])
+        gain = Estimate(*held_out.gain.loc[SIMPLE])
+        # Leaving a row out moves a flat model against it, so a loss here is no measure of anything.
+        if gain.estimate > 0 and not isinstance(targeted.tree, Leaf):
+            advantage = gain
+        if advantage and advantage.low > 0:
+            rule, valuation = targeted, held_out
+        if depth and len(schema.covariates) > MAX_COLUMNS:
+            notes.append(
+                f"Trees were sought among the {MAX_COLUMNS} covariates that the effect follows most."
+            )
+    given = rule.assign(schema, dataset.x, outcomes, dataset.weights).chances(dataset.n_arms)
+    shares = np.average(given, axis=0, weights=dataset.weights)
+    return Recommendation(rule, valuation, tuple(shares.tolist()), advantage, level, tuple(notes))
+
+
+def targeted_rule(fit: CrossFit, terms: Terms, depth: int | None) -> tuple[Rule, np.ndarray]:
+    """The rule that all the rows choose, and each row's chances of the arms under one that it did not."""
+    dataset, encoder = fit.dataset, fit.dataset.schema.encoder
+    if depth is None:
+        gains = terms.gains(filled_outcomes(dataset, fit.oob_outcomes))
+        price = Price.fit(gains, dataset.weights, terms.spend, terms.budget)
+        return Rule(terms, None, price), price.assign(gains, terms.spend).chances(dataset.n_arms)
+
+    columns, weights = bin_columns(encoder, dataset.x), dataset.weights
+
+    def tree_rule(rows: np.ndarray) -> Rule:
+        gains = terms.gains(_smoothed_scores(fit, rows))
+        return Rule(terms, *best_tree(columns, rows, gains, weights[rows], depth, terms))
+
+    folds, chances = assign_folds(dataset, _FOLDS, 16), np.empty(fit.scores.shape)
+    for fold in range(_FOLDS):
+        rule, held_out = tree_rule(np.flatnonzero(folds != fold)), folds == fold
+        assert rule.tree is not None
+        gains = predict_gains(rule.tree, encoder, dataset.x[held_out])
+        chances[held_out] = rule.price.assign(gains, terms.spend).chances(dataset.n_arms)
+    return tree_rule(np.arange(len(folds))), chances
+
+
+def _smoothed_scores(fit: CrossFit, rows: np.ndarray) -> np.ndarray:
+    """The rows' scores, with their noise replaced by an R-learner's effects, fitted to these rows alone.
+
+    In a large table only a sample is smoothed; the other rows' noise averages out in the leaves.
+    """
+    dataset, scores, places = fit.dataset, fit.scores[rows], sample_rows(len(rows), _SMOOTHED_ROWS)
+    rows = rows[places]
+    x, arms, chances = standardised(dataset.x[rows]), dataset.arm[rows], fit.propensity.scores[rows]
+    outcomes = filled_outcomes(dataset, fit.oob_outcomes)[rows]
+    for arm in range(1, dataset.n_arms):
+        pair = (arms == 0) | (arms == arm)
+        chance = chances[:, arm] / (chances[:, 0] + chances[:, arm])
+        exposure = (arms == arm) - chance
+        residual = dataset.y[rows] - (1 - chance) * outcomes[:, 0] - chance * outcomes[:, arm]
+        weights = (dataset.weights[rows] * exposure**2)[pair]
+        effects = _regress(x[pair], residual[pair] / exposure[pair], weights / weights.mean(), x)
+        scores[places, arm] = scores[places, 0] + effects
+    return scores
+
+
+def _regress(x: np.ndarray, target: np.ndarray, weights: np.ndarray, new: np.ndarray) -> np.ndarray:
+    rows = len(x)
+    trees = int(np.clip(np.sqrt(rows) / 2, 8, 60))
+    boosted = boosted_trees(trees, 4, 0, min_samples_leaf=max(10, int(np.sqrt(rows))), max_bins=63)
+    with threads_for(rows):
+        learners = RidgeCV(alphas=rows * np.logspace(-3, 1, 5)), boosted
+        return np.mean([one.fit(x, target, sample_weight=weights).predict(new) for one in learners], axis=0)
