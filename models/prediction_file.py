@@ -11,7 +11,7 @@ from ..data.encoding.labels import label_key
 from ..data.errors import DataWarning, InputError
 from ..data.io.files import PathLike
 from ..data.io.tables import TableFile
-from ..data.io.user_table import TableChoice, _chances, _propensity, read_covariates
+from ..data.io.user_table import TableChoice, chances_in, parse_chances, read_covariates
 from ..data.io.writing import check_table_name, write_table
 from ..data.schema import Schema
 from .estimators import model_from_bytes
@@ -81,7 +81,7 @@ def evaluate_file(
         if given or (trained and label_key(trained) in known):
             roles[role] = given or trained
     roles = dict(zip(roles, table.resolve(list(roles.values())), strict=True))
-    chances = _chances(table, choice.propensity, table.value_labels(roles["treatment"]))
+    chances = parse_chances(table, choice.propensity, table.value_labels(roles["treatment"]))
     compare = table.resolve(compare)
     labels = [roles[role] for role in ("treatment", "cluster") if role in roles]
     numbers = [*roles.values(), *compare, *(chance for _, chance in chances if isinstance(chance, str))]
@@ -89,7 +89,7 @@ def evaluate_file(
     return model.evaluate(
         _covariates(frame, table, schema),
         **{role: frame[name] for role, name in roles.items()},
-        propensity=_propensity(chances, frame),
+        propensity=chances_in(chances, frame),
         compare=frame[list(dict.fromkeys(compare))],
         policy=policy,
         **options,

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     number = study.best().number if args.trial is None else args.trial
     out = args.out or f"{study.file_stem}{'' if args.trial is None else f'-trial-{number}'}.starnet"
     snapshot = Snapshot(study, number)
-    with replacing(out, inputs=[*study.database.files, *snapshot.dataset.input_files]) as scratch:
+    with replacing(out, inputs=snapshot.files) as scratch:
         scratch.write_bytes(snapshot.model_bytes)
     print(f"Wrote trial {number} of {study.name} to {out}. Use it with `starnet predict`.")
     return 0

@@ -29,7 +29,7 @@ def tidy(value: object) -> str:
     """A value as text without stray spaces; whole numbers lose their `.0`."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         value = int(value)
-    return " ".join(unicodedata.normalize("NFC", str(value)).replace("\u200b", "").split())
+    return " ".join(unicodedata.normalize("NFC", str(value)).replace("\u200b", "").rstrip("\0").split())
 
 
 def label_key(value: object) -> str:

@@ -12,12 +12,17 @@ from ..errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def check_not_input(path: PathLike, inputs: Iterable[PathLike]) -> None:
+    """`inputs` is not consumed unless there is a file to lose."""
+    if Path(path).exists() and any(Path(file).exists() and Path(path).samefile(file) for file in inputs):
+        raise InputError(f"{path} is an input and would be overwritten. Choose another output name.")
+
+
 @contextmanager
 def replacing(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
     """Yield a scratch path that takes `path`'s place, and its mode, once the block ends without an error."""
     target = Path(path).resolve()
-    if target.exists() and any(Path(source).exists() and target.samefile(source) for source in inputs):
-        raise InputError(f"{path} is an input and would be overwritten. Choose another output name.")
+    check_not_input(path, inputs)
     if target.exists() and not target.is_file():
         raise InputError(f"{path} is not a regular file. Name a file to write.")
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -7,11 +7,15 @@ import numpy as np
 import pandas as pd
 
 from ..encoding.cells import read_numbers
-from ..encoding.labels import factorize_labels, label_key, listing
+from ..encoding.labels import factorize_labels, label_key, listing, tidy
 from ..encoding.value_labels import ValueLabels, as_labels, distinct_labels
 from ..errors import InputError
 from ..roles import evident_control
 
+_NO_ANSWER = re.compile(
+    r".*\b(refused|do(n.?t| not) know|no (answer|response)|not (applicable|asked|stated|ascertained)|"
+    r"inapplicable|skipped|dk)\b.*"
+)
 _NEGATED = re.compile(r"(no|not|non)[ _-]")
 
 
@@ -43,8 +47,8 @@ def labelled_outcome(
     if event is None and not (len(present) == 2 and set(present) <= set(labels)):
         if outlying := outlying_labels(codes, labels):
             raise InputError(
-                f"Outcome {codes.name!r} holds the labelled codes {listing(outlying)}, far from its other "
-                "values. If they mean no value, name them in --missing; otherwise remove their labels."
+                f"Outcome {codes.name!r} holds the labelled codes {listing(outlying)}. If they mean no "
+                "value, name them in --missing; if they are measurements, remove their labels."
             )
         return codes, None
     event = "1" if event is None and present == ["0", "1"] else event
@@ -52,11 +56,13 @@ def labelled_outcome(
 
 
 def outlying_labels(codes: pd.Series, labels: ValueLabels) -> Sequence[str]:
-    """Labelled codes further from the unlabelled values than those are wide, as 999 for "Refused" is."""
+    """Codes labelled as no answer, or further from the unlabelled values than those are wide."""
     present = np.unique(read_numbers(codes.dropna()))
-    named = np.isin(present, [float(code) for code in labels])
-    plain = present[~named]
-    if len(plain) < 2:
-        return []
-    far = np.abs(present - present.clip(plain[0], plain[-1])) > np.ptp(plain)
-    return [f"{code:.0f} = {labels[f'{code:.0f}']}" for code in present[far]]
+    named = {code: labels[tidy(code)] for code in present[np.isin(present, [float(code) for code in labels])]}
+    plain = np.setdiff1d(present, list(named))
+    return [
+        f"{tidy(code)} = {label}"
+        for code, label in named.items()
+        if _NO_ANSWER.fullmatch(label_key(label))
+        or (len(plain) > 1 and abs(code - code.clip(plain[0], plain[-1])) > np.ptp(plain))
+    ]

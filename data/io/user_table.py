@@ -46,7 +46,7 @@ def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
     wanted = [name for name in (choice.treatment, choice.outcome, *choice.covariates) if name]
     table = TableFile(path, wanted, **reading)
     roles = _role_columns(table, choice)
-    chances = _chances(table, choice.propensity, table.value_labels(roles["treatment"]))
+    chances = parse_chances(table, choice.propensity, table.value_labels(roles["treatment"]))
     chance_columns = [chance for _, chance in chances if isinstance(chance, str)]
     reserved = dict.fromkeys(chance_columns, "propensity") | {name: role for role, name in roles.items()}
     covariates = _covariates(table, choice, reserved)
@@ -70,7 +70,7 @@ def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
             control=choice.control,
             treated=choice.treated,
             event=choice.event,
-            propensity=_propensity(chances, frame),
+            propensity=chances_in(chances, frame),
             sample_weight=frame.get(roles.get("weights")),
             source=table.path.name,
         )
@@ -115,7 +115,7 @@ def _with_labels(
     for name in frame.columns:
         if not (labels := table.value_labels(name)):
             continue
-        codes = as_codes(frame[name], labels, ())
+        codes, all_labelled = as_codes(frame[name], labels, ()), frame[name].dtype == "category"
         if name == roles["treatment"]:
             control = level_name(choice.control, labels)
             if control is None and not (choice.treated and codes.nunique() == 2):
@@ -125,7 +125,10 @@ def _with_labels(
         elif name == roles["outcome"]:
             frame[name], event = labelled_outcome(codes, labels, choice.event)
             choice = replace(choice, event=event)
-        elif name in covariates and (name in categorical or frame[name].dtype == "category"):
+            if all_labelled and codes.nunique() > 2:
+                scale = listing(f"{code} = {label}" for code, label in labels.items())
+                notes.append(f"Effects are on the codes of {name!r}, which must be a scale: {scale}.")
+        elif name in covariates and (name in categorical or all_labelled):
             frame[name] = as_labels(codes, labels, ()).astype("category")
         elif name in covariates and (outlying := outlying_labels(codes, labels)):
             notes.append(
@@ -139,7 +142,7 @@ def _remembering(table: TableFile, dataset: Dataset, names: list[str]) -> Datase
     encoder = replace(
         dataset.schema.encoder,
         missing=table.missing,
-        notations=table.notations,
+        notations={**dataset.schema.encoder.notations, **table.notations},
         value_labels={name: labels for name in names if (labels := table.value_labels(name))},
     )
     schema, lost = replace(dataset.schema, encoder=encoder), dataset.unobserved
@@ -184,7 +187,7 @@ def _covariates(table: TableFile, choice: TableChoice, reserved: dict[str, str])
     return chosen
 
 
-def _chances(table: TableFile, text: str | None, labels: ValueLabels) -> list[tuple[str, float | str]]:
+def parse_chances(table: TableFile, text: str | None, labels: ValueLabels) -> list[tuple[str, float | str]]:
     """Each item of --propensity: the arm that it names, if any, and a number or a column."""
     if not text:
         return []
@@ -203,7 +206,7 @@ def _number_or_column(table: TableFile, text: str) -> float | str:
         return table.resolve([text])[0]
 
 
-def _propensity(chances: list[tuple[str, float | str]], frame: pd.DataFrame) -> Any:
+def chances_in(chances: list[tuple[str, float | str]], frame: pd.DataFrame) -> Any:
     """The items of --propensity in the form that `prepare` takes."""
     if not chances:
         return None

@@ -79,6 +79,10 @@ def test_labelled_codes_for_no_answer_are_pointed_out(table):
     assert "'999 = Refused' count as numbers" in survey(table, covariates=["income"]).notes[-1]
     with pytest.raises(InputError, match=r"'999 = Refused'.*--missing"):
         survey(table, "income")
+    scale = LABELS | {"region": {1: "poor", 2: "fair", 3: "good", 8: "Don't know"}}
+    assert "must be a scale: '1 = poor'" in survey(table, "region", labels=scale).notes[-1]
+    with pytest.raises(InputError, match="8 = Don't know"):
+        survey(table.assign(region=table.region.mask(table.index < 9, 8)), "region", labels=scale)
 
 
 def test_new_rows_may_hold_codes_or_labels(table):

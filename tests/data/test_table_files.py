@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from starnet.cli.main import main
 from starnet.data import InputError, Schema, TableChoice, TableFile, load_table
 from starnet.data.encoding.cells import Notation, interpret
 from starnet.data.io import delimited
@@ -278,3 +279,17 @@ def test_a_full_disk_is_one_error_that_names_the_file_and_leaves_nothing(tmp_pat
     done = subprocess.run([sys.executable, "-c", WRITES_TO_A_FULL_DISK], capture_output=True, text=True)
     assert (done.stdout.split(), done.stderr) == (["out.xlsx", "out.xlsx", "out.csv", "out.parquet"], "")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out.xlsx", "old")]
+
+
+def test_no_output_overwrites_a_table_that_the_study_read(table, tmp_path, monkeypatch, capsys):
+    (first := tmp_path / "first").mkdir()
+    monkeypatch.chdir(first)
+    for name in ("table.csv", "test.csv"):
+        table.assign(truth=table.gain).to_csv(name, index=False)
+    columns = "--treatment arm --outcome gain --covariates income --test test.csv --true-effect truth"
+    assert main(f"search table.csv {columns} --trials 1 --members 12 --steps 20 --jobs 1".split()) == 0
+    monkeypatch.chdir(first.rename(tmp_path / "moved"))
+    for command in ("export --out table.csv", "export --out ../moved/test.csv"):
+        assert main(command.split()) == 1
+        assert "is an input" in capsys.readouterr().err
+    assert len(pd.read_csv("table.csv")) == len(pd.read_csv("test.csv")) == 60
