@@ -33,6 +33,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
         help="an experiment's known chance of treatment; with several arms, ARM=P,ARM=P,... or ARM=COL,...",
     )
     add("--weights", metavar="COL", help="sampling weights, as in a survey")
+    add("--accept", type=names, metavar="A,B", help="columns that a check refused, but you know to be sound")
     add("--test", metavar="FILE", help="test rows whose true effect is known")
     add("--true-effect", metavar="COL", help="the column of --test that holds it")
     add_reading_options(parser)

@@ -105,7 +105,7 @@ class Dataset:
             f"Treatment {schema.treatment!r}: treated is {' or '.join(treated)}, control is {control}.",
             f"Outcome {schema.outcome!r}: {outcome}.",
         ]
-        if self.cluster is not None:
+        if self.cluster is not None and schema.cluster is not None:
             lines.append(f"Clusters {schema.cluster!r}: {self.cluster.max() + 1:,}.")
         if self.weight is not None:
             worth = self.weight.sum() ** 2 / (self.weight**2).sum()  # Kish's effective sample size

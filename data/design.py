@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from .dataset import Dataset
 from .encoding.cells import is_typed, read_numbers
@@ -12,6 +13,9 @@ from .encoding.labels import codes_among, factorize_labels, listing, tidy
 from .errors import InputError
 
 _ROUNDING = 0.005  # of each arm's chance, so that 0.33 three times adds up
+_FALSE_ALARMS = 1e-4  # at most this share of true propensities is refused
+_MATERIAL = 0.1  # in log odds; a large experiment can prove a smaller slip, which changes little
+_SAMPLE_CELLS = 2_000_000
 
 
 def read_weights(values: pd.Series, arm: np.ndarray, arms: tuple[str, ...]) -> np.ndarray:
@@ -83,6 +87,73 @@ def read_chances(dataset: Dataset, known: Any) -> np.ndarray:
     # Among the arms compared, each row's chances are conditional on being in one of them.
     totals = used.sum(axis=1, keepdims=True)
     return used / np.where(np.abs(totals - 1) < 1e-12, 1, totals)
+
+
+def check_chances(dataset: Dataset) -> None:
+    """Refuse a known propensity that the arms contradict: overall, where it is high, or along a covariate."""
+    parts = [dataset] if dataset.unobserved is None else [dataset, dataset.unobserved]
+    arm, chances, weight = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("arm", "propensity", "weights")
+    )
+    cluster = None if dataset.cluster is None else np.concatenate([part.units for part in parts])
+    share = min(1, _SAMPLE_CELLS / len(arm) / dataset.x.shape[1])
+    sample = np.random.default_rng(0).random(len(arm)) < share
+    x = np.concatenate(
+        [part.x[rows] for part, rows in zip(parts, np.split(sample, [len(dataset.y)]), strict=False)]
+    )
+    features, schema = _bounded(x), dataset.schema
+    for number in range(dataset.n_arms - 1, 0 if dataset.n_arms == 2 else -1, -1):
+        got, chance, label = arm == number, chances[:, number], schema.arms[number]
+        own = np.column_stack([np.ones(len(arm)), _bounded(logit(chance)[:, None])])
+        overall, trend = _contradicted(own, got, chance, weight, cluster, dataset.n_arms)
+        if overall or trend:
+            rows = np.ones(len(arm), dtype=bool) if overall else own[:, 1] > 0
+            said, seen = (np.average(values[rows], weights=weight[rows]) for values in (chance, got))
+            raise InputError(
+                f"The arms contradict the known propensity: {'' if overall else 'where it is highest, '}it "
+                f"gives {label!r} a chance of {said:.3g}, but {seen:.3g} of the rows got that arm. Check "
+                "that it is not another arm's chance, or leave it out to have it estimated."
+            )
+        groups = None if cluster is None else cluster[sample]
+        along = _contradicted(features, got[sample], chance[sample], weight[sample], groups, dataset.n_arms)
+        if along.any():
+            names = [column.name for column, block in schema.encoder.blocks() if along[block].any()]
+            raise InputError(
+                f"The arms contradict the known propensity: beyond what it says, who got {label!r} depends "
+                f"on {listing(names)}. Leave it out to have it estimated. If whole groups were assigned "
+                "together, name them with --cluster; if those columns came after the treatment, drop them."
+            )
+
+
+def _bounded(x: np.ndarray) -> np.ndarray:
+    spread = x.std(axis=0, dtype=float)
+    return ((x - x.mean(axis=0, dtype=float)) / np.where(spread > 1e-6, spread, np.inf)).clip(-3, 3)
+
+
+def _contradicted(
+    directions: np.ndarray,
+    got: np.ndarray,
+    chance: np.ndarray,
+    weight: np.ndarray,
+    cluster: np.ndarray | None,
+    arms: int,
+) -> np.ndarray:
+    """A score test along each direction h, of S = sum of w h (got - chance).
+
+    Bernstein's inequality, P(|S| > s) <= 2 exp(-s² / 2 (V + M s / 3)) for terms within M and of total
+    variance V, holds also for a rare arm, where a normal approximation would not.
+    """
+    terms = directions * (weight * (got - chance))[:, None]
+    score, information = np.abs(terms.sum(axis=0)), weight * chance * (1 - chance)
+    variance = (weight * information) @ directions**2
+    largest = np.abs(directions * weight[:, None]).max(axis=0)
+    if cluster is not None:
+        sums = pd.DataFrame(terms).groupby(cluster).sum()
+        variance = np.fmax(variance, len(sums) * sums.var().to_numpy())
+        largest = np.maximum(largest, (sums - sums.mean()).abs().max().to_numpy())
+    limit = np.log(4 * arms * directions.shape[1] / _FALSE_ALARMS)
+    material = score > _MATERIAL * (information @ directions**2)
+    return material & (score**2 > 2 * limit * (variance + largest * score / 3))
 
 
 def _by_label(known: Any, arms: tuple[str, ...], rows: int) -> Mapping[Any, Any]:

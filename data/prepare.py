@@ -1,7 +1,7 @@
 """From arrays or DataFrames to a checked, encoded `Dataset`: the one way in for every kind of data."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,15 +9,23 @@ import numpy as np
 import pandas as pd
 
 from .dataset import Dataset, Holdout, count_by_arm
-from .design import number_clusters, read_chances, read_clusters, read_weights, relative_weights
+from .design import (
+    check_chances,
+    number_clusters,
+    read_chances,
+    read_clusters,
+    read_weights,
+    relative_weights,
+)
+from .duplicates import with_copies_clustered
 from .encoding.cells import read_numbers
 from .encoding.columns import CategoryColumn
-from .encoding.encoder import Encoder, as_frame, has_names
-from .encoding.labels import codes_among, listing
+from .encoding.encoder import Encoder, as_frame, column_names
+from .encoding.labels import codes_among, find_name, listing
 from .errors import DataWarning, InputError
 from .roles import read_arms, read_outcome
 from .schema import Schema
-from .screening import screen_covariates
+from .screening import screen_covariates, screen_outcome
 
 MIN_ARM_ROWS = 2
 MIN_UNOBSERVED_ROWS = 10  # the usual fewest events for a logistic model
@@ -51,6 +59,7 @@ def prepare(
     realisation: int | None = None,
     simulated: bool = False,
     screen: bool = True,
+    accept: Collection[str] = (),
 ) -> Dataset:
     """Check and encode a table. Rows that are dropped, or lack the outcome, give a `DataWarning`.
 
@@ -63,7 +72,9 @@ def prepare(
         treatment. Otherwise give each arm a number or a column: by its label, or in order, the control first.
     sample_weight: sampling weights, one a row.
     test: (X_test, true effects), or (X_test, a dict of arrays that test metrics need).
-    screen: refuse identifiers, and covariates that determine the outcome. Only named columns are screened.
+    screen: refuse identifiers, covariates that give away the outcome or the treatment, and wild outcomes,
+        and count a row and its copies as one unit.
+    accept: covariates, or the outcome, to let through that screening. An array's are "x0", "x1"... "outcome".
     """
     frame = as_frame(X)
     given = _aligned(X, len(frame), outcome=y, treatment=treatment, cluster=cluster, weight=sample_weight)
@@ -85,10 +96,15 @@ def prepare(
         non_event=outcome.levels[0] if binary else None,
         cluster=None if rows.cluster is None else str(given["cluster"].name),
         weight=None if rows.weight is None else str(given["weight"].name),
+        accepted=_accepted(accept, [*column_names(frame), str(given["outcome"].name)]),
     )
     dataset = _encoded(schema, _index(X, y, treatment), frame, used, rows, propensity)
-    if screen and has_names(used):
-        screen_covariates(used, schema.encoder, dataset.x, dataset.y, dataset.treated)
+    if screen:
+        if schema.outcome not in schema.accepted:
+            screen_outcome(dataset)
+        screen_covariates(dataset, used)
+        dataset = with_copies_clustered(dataset)
+    _warn(dataset)
     return replace(
         dataset,
         test=None if test is None else holdout(schema, test),
@@ -114,17 +130,26 @@ def prepare_new(
     given = _aligned(X, len(frame), outcome=y, treatment=treatment, cluster=cluster, weight=sample_weight)
     arm, outcomes = schema.encode_arms(given["treatment"]), schema.encode_outcome(given["outcome"])
     rows = _sort_rows(given, schema.arms, arm, outcomes)
-    return _encoded(schema, _index(X, y, treatment), frame, _subset(frame, rows.observed), rows, propensity)
+    dataset = _encoded(
+        schema, _index(X, y, treatment), frame, _subset(frame, rows.observed), rows, propensity
+    )
+    if schema.outcome not in schema.accepted:
+        screen_outcome(dataset, codes_only=True)
+    dataset = with_copies_clustered(dataset)
+    _warn(dataset)
+    return dataset
 
 
 def with_propensity(dataset: Dataset, known: Any) -> Dataset:
     """The dataset with an experiment's known chances, in any form that `prepare` takes."""
     lost = dataset.unobserved
-    return replace(
+    dataset = replace(
         dataset,
         propensity=read_chances(dataset, known),
         unobserved=lost and replace(lost, propensity=read_chances(lost, known)),
     )
+    check_chances(dataset)
+    return dataset
 
 
 def _encoded(
@@ -149,9 +174,18 @@ def _encoded(
         x, remarks = schema.encoder.encode(frame[rows.unobserved])
         notes = (*dataset.notes, *(f"Among the rows with no outcome, {remark}" for remark in remarks))
         dataset = replace(dataset, unobserved=part(x, rows.unobserved), notes=notes)
+    return dataset if propensity is None else with_propensity(dataset, propensity)
+
+
+def _accepted(accept: Collection[str], columns: list[str]) -> tuple[str, ...]:
+    columns = list(dict.fromkeys(columns))
+    names = [accept] if isinstance(accept, str) else accept
+    return tuple(columns[find_name(str(name), columns, "covariate or outcome")] for name in names)
+
+
+def _warn(dataset: Dataset) -> None:
     for note in (*dataset.describe_unobserved(), *dataset.notes):
         warnings.warn(note, DataWarning, stacklevel=3)
-    return dataset if propensity is None else with_propensity(dataset, propensity)
 
 
 def _index(*given: Any) -> pd.Index | None:

@@ -34,6 +34,7 @@ class Schema:
     non_event: str | None = None  # the other one, where the outcome came as labels
     cluster: str | None = None
     weight: str | None = None  # the column of sampling weights, unless they were all alike
+    accepted: tuple[str, ...] = ()  # the columns that the user exempted from screening
 
     @property
     def covariates(self) -> list[str]:
@@ -100,6 +101,5 @@ class Schema:
         fields = json.loads(text)
         for migrate in pending(_MIGRATIONS, fields.pop("version", 1), "The description of the columns"):
             migrate(fields)
-        return cls(
-            **fields | {"encoder": Encoder.from_dict(fields["encoder"]), "arms": tuple(fields["arms"])}
-        )
+        fields |= {name: tuple(fields.get(name, ())) for name in ("arms", "accepted")}
+        return cls(**fields | {"encoder": Encoder.from_dict(fields["encoder"])})

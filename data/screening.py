@@ -1,4 +1,4 @@
-"""Covariates that cannot be right: identifiers, and sets that give the outcome away.
+"""Columns that cannot be right: identifiers, covariates that give the answer away, and wild outcomes.
 
 Nothing here can tell whether a column was measured after the treatment.
 """
@@ -9,45 +9,104 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from .dataset import Dataset
 from .encoding.cells import as_floats, interpret, is_typed
-from .encoding.columns import NumberColumn
-from .encoding.encoder import Encoder
-from .encoding.labels import listing
+from .encoding.labels import listing, tidy
 from .errors import InputError
+from .leakage import MIN_ROWS, giving_outcome, giving_treatment
 
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|key|seqn?)$|^id[\W_]|^(row[\W_]?)?index$|^unnamed: )|[a-z]I[Dd]$"
 )
-_MIN_ROWS = 30
 _SAMPLE_ROWS = 5_000
-_MAX_FEATURES = 1_000
-_EXACT = 1e-3  # residual, as a share of the outcome's spread: room for rounding in the file
+_MISSING_CODE = re.compile(r"-?(9+[6-8]?|77+|88+)(\.9+)?")
+_WILD_GAP = 8  # times as far from the median as any other value
+_WILD_ROWS = 5
+_TAIL_ROWS = 30
+_THINNEST_TAIL = 0.15  # about a normal's
+_WILD_CHANCE = 1e-5
 
 
-def screen_covariates(
-    frame: pd.DataFrame, encoder: Encoder, x: np.ndarray, y: np.ndarray, treated: np.ndarray
-) -> None:
-    """Raise one error that names every unusable covariate."""
-    if len(frame) < _MIN_ROWS:
+def screen_covariates(dataset: Dataset, frame: pd.DataFrame) -> None:
+    """Raise one error that names every unusable covariate. `frame` holds the raw rows of `dataset`."""
+    if len(frame) < MIN_ROWS:
         return
-    problems = []
-    if names := [c.name for c in encoder.columns if _is_identifier(frame.iloc[:, c.position], c.name)]:
-        problems.append(f"These covariates identify rows rather than describe them: {listing(names, 50)}.")
-    if names := _separating(encoder, x, y) or _determining(encoder, x, y, treated):
+    encoder, accepted, problems = dataset.schema.encoder, dataset.schema.accepted, []
+    named = [column for column in encoder.columns if encoder.by_name and column.name not in accepted]
+    identifiers = [
+        column.name for column in named if _is_identifier(frame.iloc[:, column.position], column.name)
+    ]
+    if identifiers:
         problems.append(
-            f"These covariates determine the outcome exactly: {listing(names, 50)}. "
-            "No effect can show once they are all held fixed, so at least one was not known before treatment."
+            f"These covariates identify rows rather than describe them: {listing(identifiers, 50)}."
+        )
+    skipped = {*accepted, *identifiers}
+    names, exactly = giving_outcome(dataset, skipped)
+    if names:
+        problems.append(
+            f"These covariates determine the outcome {'exactly' if exactly else 'almost exactly'}: "
+            f"{listing(names, 50)}. No effect can show once they are all held fixed, so at least one was "
+            "probably not known before treatment."
+        )
+    if dataset.propensity is None and (names := giving_treatment(dataset, skipped)):
+        problems.append(
+            f"These covariates each give the treatment in all or nearly all rows: {listing(names, 50)}. The "
+            "arms do not overlap on them, so their effect cannot be told from the treatment's. One that only "
+            "restates the treatment can be left out; one that decided it leaves no rows to compare."
         )
     if problems:
         raise InputError(
             " ".join(problems) + " Name only what was measured before the treatment (--covariates A,B or "
-            "--exclude; in Python, drop the columns). No check can find the other columns measured after it."
+            "--exclude; in Python, drop the columns). No check can find the other columns measured after it. "
+            "To keep a column that you know is sound, name it in --accept (in Python, accept=)."
         )
+
+
+def screen_outcome(dataset: Dataset, codes_only: bool = False) -> None:
+    """Refuse outcomes far beyond the others: any few rows, or any number that hold a code such as 999."""
+    y = dataset.y
+    wild = _wild(y, codes_only)
+    if not wild.any():
+        return
+    values = [tidy(value) for value in np.unique(y[wild])]
+    row = np.nanargmax(dataset.in_input_order(wild))
+    way_out = " If the values are real, name the outcome in --accept (in Python, accept=)." * (not codes_only)
+    raise InputError(
+        f"Outcome {dataset.schema.outcome!r} is {' or '.join(values[:5])} in {wild.sum():,} rows, first in "
+        f"data row {row + 1:,}, while the others lie between {y[~wild].min():g} and {y[~wild].max():g}. That "
+        "would swamp every effect. Correct it, or if it means no value, pass "
+        f"--missing={','.join(values[:5])} (in Python, set it to NaN).{way_out}"
+    )
+
+
+def _wild(y: np.ndarray, codes_only: bool) -> np.ndarray:
+    """The rows beyond a gap that the tail below it, however heavy, would hardly ever leave.
+
+    Under a Pareto tail, k times the log of the ratio of the kth largest value to the next is exponential, so
+    its ratio to the mean of the m such spacings below it, which is Hill's estimator, has an F distribution.
+    """
+    distance = np.abs(y - np.median(y))
+    sizes = np.sort(distance[distance > 0])[::-1]
+    for count in (np.flatnonzero(sizes[:-1] >= _WILD_GAP * sizes[1:]) + 1)[::-1]:
+        if count > len(y) / 2:
+            continue
+        wild, tail = distance >= sizes[count - 1], sizes[count : count + _TAIL_ROWS + 1]
+        values = np.unique(y[wild])
+        coded = len(values) <= _WILD_ROWS and all(_MISSING_CODE.fullmatch(tidy(value)) for value in values)
+        if len(tail) < _WILD_ROWS or not (coded or (count <= _WILD_ROWS and not codes_only)):
+            continue
+        rank, spacings = min(count, _WILD_ROWS), len(tail) - 1
+        heaviness = max(np.mean((rank + np.arange(1, len(tail))) * -np.diff(np.log(tail))), _THINNEST_TAIL)
+        gap = rank * np.log(sizes[count - 1] / tail[0]) / heaviness
+        # A value that looks like a code needs less evidence.
+        if (1 + gap / spacings) ** -spacings < (np.sqrt(_WILD_CHANCE) if coded else _WILD_CHANCE):
+            return wild
+    return np.zeros(len(y), dtype=bool)
 
 
 def _is_identifier(values: pd.Series, name: str) -> bool:
     values = interpret(values).dropna()
-    if len(values) < _MIN_ROWS or types.is_datetime64_any_dtype(values.dtype):
+    if len(values) < MIN_ROWS or types.is_datetime64_any_dtype(values.dtype):
         return False
     if is_typed(values) and (as_floats(values.iloc[:_SAMPLE_ROWS]) % 1).any():
         return False
@@ -59,68 +118,3 @@ def _is_identifier(values: pd.Series, name: str) -> bool:
     # Measurements this densely packed would have repeated a value many times by chance.
     low, high = np.quantile(as_floats(values), [0.25, 0.75])
     return distinct == 1 and (len(values) / 2) ** 2 / (2 * (high - low + 1)) > 7
-
-
-def _separating(encoder: Encoder, x: np.ndarray, y: np.ndarray) -> list[str]:
-    """Covariates on which one threshold splits a binary outcome without error."""
-    event = y == y.max()
-    if not (event | (y == y.min())).all() or min(event.sum(), (~event).sum()) < _MIN_ROWS / 2:
-        return []
-    ranges = [
-        (
-            x.min(axis=0, where=rows[:, None], initial=np.inf),
-            x.max(axis=0, where=rows[:, None], initial=-np.inf),
-        )
-        for rows in (event, ~event)
-    ]
-    apart = (ranges[0][0] > ranges[1][1]) | (ranges[1][0] > ranges[0][1])
-    return [column.name for column, block in encoder.blocks() if apart[block].any()]
-
-
-def _determining(encoder: Encoder, x: np.ndarray, y: np.ndarray, treated: np.ndarray) -> list[str]:
-    """Covariates of which the outcome is a sum or difference, or a product or ratio."""
-    if x.shape[1] > _MAX_FEATURES:
-        return []
-    rows = np.random.default_rng(0).permutation(len(y))[:_SAMPLE_ROWS]
-    x, y, treated = x[rows].astype(float), y[rows], treated[rows]
-    owners = np.array([column.name for column, _ in encoder.blocks() for _ in column.feature_names])
-    absent = np.zeros(x.shape, dtype=bool)
-    logs = np.zeros(x.shape)
-    for column, block in encoder.blocks():
-        if isinstance(column, NumberColumn) and not column.is_date:
-            numbers = column.decode(x[:, block]).to_numpy()
-            absent[:, block.start] = np.isnan(numbers)
-            np.log(numbers, out=logs[:, block.start], where=numbers > 0)
-    used = _exact_terms(x, y, treated, absent)
-    if not used.any():
-        positive = y > 0
-        used = _exact_terms(logs[positive], np.log(y[positive]), treated[positive], absent[positive])
-    return list(dict.fromkeys(owners[used].tolist()))
-
-
-def _exact_terms(x: np.ndarray, y: np.ndarray, treated: np.ndarray, absent: np.ndarray) -> np.ndarray:
-    """The features of an exact linear fit, chosen greedily to keep the set small, if there is one."""
-    chosen: list[int] = []
-    rows = np.ones(len(y), dtype=bool)
-    nothing = np.zeros(x.shape[1], dtype=bool)
-    for _ in range(min(x.shape[1], 12) + 1):
-        if rows.sum() < max(_MIN_ROWS, len(y) // 4) or np.ptp(y[rows]) == 0:
-            return nothing
-        basis = np.linalg.qr(np.column_stack([np.ones(rows.sum()), x[rows][:, chosen]]))[0]
-        residual, others = (values - basis @ (basis.T @ values) for values in (y[rows], x[rows]))
-        if residual.std() < _EXACT * y[rows].std():
-            break
-        lengths = np.linalg.norm(others, axis=0)
-        useful = lengths > 1e-6 * np.linalg.norm(x[rows], axis=0)
-        if not useful.any():
-            return nothing
-        chosen.append(int(np.argmax(np.abs(residual @ others) / np.where(useful, lengths, np.inf))))
-        rows &= ~absent[:, chosen[-1]]
-    else:
-        return nothing
-    arm = treated[rows] - treated[rows].mean()
-    if abs(residual @ arm) > 6 * residual.std() * np.linalg.norm(arm) and residual.std() > 1e-6 * y.std():
-        return nothing  # what is left is small, but it is the treatment's effect
-    terms = x[rows][:, chosen] - x[rows][:, chosen].mean(axis=0)
-    sizes = np.abs(np.linalg.lstsq(terms, y[rows] - y[rows].mean())[0]) * terms.std(axis=0)
-    return np.isin(np.arange(x.shape[1]), np.array(chosen)[sizes > _EXACT * y[rows].std()])

@@ -37,6 +37,7 @@ class TableChoice:
     event: str | None = None
     propensity: str | None = None  # a number or a column; or one for each arm, as `A,B,C` or `ARM=A,ARM=B`
     weights: str | None = None
+    accept: Sequence[str] = ()
     test: PathLike | None = None
     true_effect: str | None = None
 
@@ -72,6 +73,7 @@ def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
             event=choice.event,
             propensity=chances_in(chances, frame),
             sample_weight=frame.get(roles.get("weights")),
+            accept=choice.accept,
             source=table.path.name,
         )
     files = [Path(file) for file in (path, choice.test) if file is not None]

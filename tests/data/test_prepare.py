@@ -106,6 +106,7 @@ def test_covariates_that_determine_the_outcome_are_all_named(table):
         prepared(table.assign(y=table.y > 0, spend=table.income * (table.y > 0)))
 
 
+@pytest.mark.filterwarnings("ignore:.* rows repeat another")
 def test_a_noiseless_simulation_is_accepted(table):
     assert prepared(table.assign(y=1000 * table.age + table.t)).x.shape == (ROWS, 6)
     assert prepare(table[["age"]].to_numpy(), 2 * table.age, table.t).x.shape == (ROWS, 1)
@@ -168,7 +169,7 @@ def test_sparse_and_dense_input_agree(table):
 @given(st.floats(-1e9, 1e9), st.integers(-30, 30))
 def test_float32_keeps_the_differences_at_any_offset_and_scale(offset, exponent):
     steps = np.arange(50.0)
-    x = prepare(((offset + steps) * 10.0**exponent)[:, None], steps, steps % 2).x[:, 0]
+    x = prepare(((offset + steps) * 10.0**exponent)[:, None], steps % 7, steps % 2).x[:, 0]
     np.testing.assert_allclose((x - x[0]) / (x[-1] - x[0]), steps / 49, atol=1e-5)
 
 
