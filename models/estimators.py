@@ -1,7 +1,7 @@
 """STARNets as scikit-learn estimators."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
 from typing import Any, Self
@@ -62,6 +62,7 @@ class BaseSTARNet(Predictor, BaseEstimator):
         treated: object = None,
         event: object = None,
         sample_weight: Any = None,
+        accept: Collection[str] = (),
     ) -> Self:
         """Train on an array, sparse matrix or DataFrame. For the arguments, see `starnet.data.prepare`."""
         return self.fit_dataset(
@@ -74,6 +75,7 @@ class BaseSTARNet(Predictor, BaseEstimator):
                 treated=treated,
                 event=event,
                 sample_weight=sample_weight,
+                accept=accept,
             )
         )
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.encoding.encoder import as_frame
 from ..data.errors import InputError
 from ..data.io.files import PathLike, replacing
 from ..data.schema import Schema
@@ -68,7 +67,7 @@ class Predictor:
             columns[name] = outcomes[:, arm] - outcomes[:, 0]
             if (interval := self._interval(prediction, arm, 0, level)) is not None:
                 columns[f"{name}_low"], columns[f"{name}_high"] = interval
-        return pd.DataFrame(columns, index=as_frame(X).index)
+        return pd.DataFrame(columns, index=self._fitted()[0].encoder.frame(X).index)
 
     def save(self, path: PathLike) -> None:
         """Write the model file, for `starnet.models.load_model` and `starnet predict`."""

@@ -2,7 +2,7 @@
 
 import copy
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -84,6 +84,7 @@ class STARNetSearch(Results, BaseEstimator):
         propensity: Any = None,
         sample_weight: Any = None,
         test: tuple[Any, Any] | None = None,
+        accept: Collection[str] = (),
     ) -> Self:
         """Run the search. The arguments are those of `starnet.data.prepare`.
 
@@ -100,6 +101,7 @@ class STARNetSearch(Results, BaseEstimator):
                 propensity=propensity,
                 sample_weight=sample_weight,
                 test=test,
+                accept=accept,
                 **levels,
             )
         )

@@ -37,6 +37,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
 def run(args: argparse.Namespace) -> int:
+    from ...data.io.files import check_not_input
     from ...search.stored import open_studies
     from ...studies.correlation.analysis import correlate
     from ...studies.export import export_format
@@ -44,7 +45,10 @@ def run(args: argparse.Namespace) -> int:
     paths = args.out or [Path("correlation.html")]
     for path in paths:
         export_format(path)
-    analysis = correlate(open_studies(args.storage, args.study), args.metric, args.top)
+    studies = open_studies(args.storage, args.study)
+    for path in paths:
+        check_not_input(path, (file for study in studies for file in study.dataset().input_files))
+    analysis = correlate(studies, args.metric, args.top)
     if args.json:
         tables = {"correlations": analysis.correlations, "selection": analysis.selection}
         records = {name: json.loads(table.to_json(orient="records")) for name, table in tables.items()}

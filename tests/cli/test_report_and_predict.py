@@ -132,7 +132,9 @@ def test_the_report_says_what_the_data_cannot_support(tmp_path, rows, steepness,
     x = rng.normal(size=(rows, 2))
     treated, y = steepness * x[:, 0] > rng.logistic(size=rows), x[:, 0] + rng.normal(size=rows)
     search = STARNetSearch(n_trials=1, n_members=12, steps=50, n_jobs=1)
-    write_report(search.fit(x, y > 0 if binary else y, treatment=treated), tmp_path / "report.html")
+    write_report(
+        search.fit(x, y > 0 if binary else y, treatment=treated, accept="x0"), tmp_path / "report.html"
+    )
     page = (tmp_path / "report.html").read_text().partition("<body>")[2]
     assert expected in page
     assert ("Average effect (ATE)" in page) == (steepness == 0)

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from starnet.data import Dataset, DataWarning, InputError, Schema
 from starnet.data.prepare import prepare, prepare_new
+from starnet.models import BaggedSTARNet
 
 ROWS = 200
 
@@ -143,6 +144,11 @@ def test_new_rows_may_be_a_series_a_dict_or_records(table):
     np.testing.assert_array_equal(single.schema.encode(table.age.rename(str)), single.x)
     unnamed = prepare(x := table[["age", "income"]].to_numpy(), table.y, table.t)
     np.testing.assert_array_equal(unnamed.schema.encode(pd.DataFrame(x).iloc[3]), unnamed.x[3:4])
+
+
+def test_one_row_gets_a_table_of_one_row(table):
+    model = BaggedSTARNet(n_members=4, steps=5).fit_dataset(prepared(table))
+    pd.testing.assert_frame_equal(model.predict_table(table.iloc[3]), model.predict_table(table[3:4]))
 
 
 def test_what_is_not_a_table_or_a_column_is_named(table):

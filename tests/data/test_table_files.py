@@ -289,7 +289,7 @@ def test_no_output_overwrites_a_table_that_the_study_read(table, tmp_path, monke
     columns = "--treatment arm --outcome gain --covariates income --test test.csv --true-effect truth"
     assert main(f"search table.csv {columns} --trials 1 --members 12 --steps 20 --jobs 1".split()) == 0
     monkeypatch.chdir(first.rename(tmp_path / "moved"))
-    for command in ("export --out table.csv", "export --out ../moved/test.csv"):
+    for command in ("export --out table.csv", "export --out ../moved/test.csv", "correlate --out test.csv"):
         assert main(command.split()) == 1
         assert "is an input" in capsys.readouterr().err
     assert len(pd.read_csv("table.csv")) == len(pd.read_csv("test.csv")) == 60

@@ -94,7 +94,7 @@ def test_memorised_noise_earns_no_score_unless_units_repeat_unannounced():
     x, noise, t = X[:60], np.random.default_rng(1).normal(size=60), T[:60]
     unit = np.repeat(np.arange(60), 4)
     model = BaggedSTARNet(layers=2, width=16, l2=0, n_members=12, steps=400)
-    assert model.fit(x[unit], noise[unit], treatment=t[unit]).oob_score_ > 0.7
+    assert model.fit_dataset(prepare(x[unit], noise[unit], t[unit], screen=False)).oob_score_ > 0.7
     assert model.fit(x[unit], noise[unit], treatment=t[unit], cluster=unit).oob_score_ < 0.1
 
 

@@ -62,7 +62,8 @@ def test_either_model_may_be_wrong():
     dataset, outcomes, _ = world()
     assert dataset.y[dataset.treated].mean() - dataset.y[~dataset.treated].mean() > 2.5
     assert average_effect(dataset, outcomes / 2).estimate == pytest.approx(1, abs=0.15)
-    assert average_effect(dataset, outcomes, propensity=0.5).estimate == pytest.approx(1, abs=0.15)
+    wrong = exact_evidence(dataset, outcomes, np.full(3000, 0.5))
+    assert aipw(wrong, "ATE").estimate == pytest.approx(1, abs=0.15)
 
 
 @pytest.mark.parametrize("estimand", ["ATE", "ATT", "ATO"])
@@ -108,7 +109,7 @@ def test_a_rare_treatment_is_not_poor_overlap_even_in_a_sorted_file():
 
 
 def test_without_overlap_there_is_no_estimate():
-    dataset, outcomes, _ = world(1000, chance=lambda x: 1.0 * (x[:, 0] > 0))
+    dataset, outcomes, _ = world(1000, chance=lambda x: 1.0 * (x[:, 0] > 0), screen=False)
     with pytest.raises(OverlapError, match="almost perfectly"):
         average_effect(dataset, outcomes)
     assert analyse(CrossFit(dataset, outcomes)).answer is None

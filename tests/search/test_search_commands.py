@@ -125,7 +125,7 @@ def test_json_holds_only_what_overlap_supports(starnet, steepness, keys):
     x = rng.normal(size=600)
     table = {"x": x, "t": steepness * x > rng.logistic(size=600), "y": x + rng.normal(size=600)}
     pd.DataFrame(table).to_csv("mine.csv", index=False)
-    columns = "--treatment t --outcome y --covariates x"
+    columns = "--treatment t --outcome y --covariates x --accept x"
     [result] = records(starnet(f"search mine.csv {columns} --trials 1 --members 12 --steps 50 --json"))
     assert result["ate"] is None
     assert {"ato", "note"} & result.keys() == keys

@@ -193,7 +193,7 @@ def test_a_password_reaches_no_repr_or_pickle_and_the_pickle_outlives_its_databa
 
 
 def test_editing_what_a_search_returns_changes_none_of_its_answers(search):
-    before = search.average_effect(propensity=0.5), search.best_params_
+    before = search.average_effect(level=0.9), search.best_params_
     search.oob_outcomes_[:] = search.oob_effect_[:, None]
     search.best_params_.clear()
-    assert (search.average_effect(propensity=0.5), search.best_params_) == before
+    assert (search.average_effect(level=0.9), search.best_params_) == before
