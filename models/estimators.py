@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
+from sklearn.exceptions import NotFittedError
 
 from ..data.dataset import Dataset
 from ..data.errors import InputError
@@ -20,8 +20,10 @@ from .ensembles.bagging import Bagging
 from .ensembles.boosting import fit_boosted
 from .ensembles.fitted import Fit, FittedModel
 from .model_file import ModelFile
-from .predictor import Predictor, effects_of
+from .policy.decisions import Evaluator
+from .predictor import effects_of
 from .settings import Settings, check_bag_size, whole_number
+from .sketch import RowSketch
 from .threads import Progress, ThreadPool
 from .training.problem import Problem
 from .training.run import Run, check_device
@@ -29,8 +31,45 @@ from .training.run import Run, check_device
 OnProgress = Callable[[float], None] | None
 
 
+class FittedEstimator(Evaluator, BaseEstimator):
+    """An estimator that holds a fitted model, and can be saved."""
+
+    def adopt(self, schema: Schema, fit: Fit, dataset: Dataset | None = None) -> Self:
+        """Become the estimator of a model that was fitted, on `dataset` if that is at hand."""
+        self.schema_, self.fit_ = schema, fit
+        self._sketch = None if dataset is None else RowSketch.of(dataset)
+        if fit.oob_score is not None:
+            self.oob_score_ = fit.oob_score
+        if dataset is not None and fit.oob_outcomes is not None:
+            self.oob_outcomes_ = dataset.in_input_order(fit.oob_outcomes)
+            self.oob_effect_ = effects_of(self.oob_outcomes_)
+        return self
+
+    def model_bytes(self) -> bytes:
+        schema, _ = self._fitted()
+        name = next(kind.__name__ for kind in type(self).__mro__ if kind.__name__ in _ESTIMATORS)
+        # The device and the threads describe the machine, not the model.
+        parameters = {k: v for k, v in self.get_params().items() if k not in ("device", "n_jobs")}
+        return ModelFile(name, parameters, schema, self.fit_, self.training_sketch()).to_bytes()
+
+    def training_sketch(self) -> RowSketch | None:
+        return self._sketch
+
+    def _fitted(self) -> tuple[Schema, FittedModel]:
+        if not hasattr(self, "fit_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` first.")
+        return self.schema_, self.fit_.model
+
+
+@dataclass(repr=False, eq=False)
+class BlendedSTARNet(FittedEstimator):
+    """The answer of a search that blends its trials. `STARNetSearch` fits it, and `load_model` reads it."""
+
+    n_jobs: int | None = -1
+
+
 @dataclass(repr=False, eq=False)  # it writes the constructor that scikit-learn wants: one that only stores
-class BaseSTARNet(Predictor, BaseEstimator):
+class BaseSTARNet(FittedEstimator):
     """What the estimators share. The parameters are described on `BaggedSTARNet`."""
 
     layers: int = 1
@@ -82,17 +121,6 @@ class BaseSTARNet(Predictor, BaseEstimator):
     def fit_dataset(self, dataset: Dataset, on_progress: OnProgress = None) -> Self:
         raise NotImplementedError
 
-    def model_bytes(self) -> bytes:
-        check_is_fitted(self)
-        name = next(kind.__name__ for kind in type(self).__mro__ if kind.__name__ in _ESTIMATORS)
-        # The device and the threads describe the machine, not the model.
-        parameters = {k: v for k, v in self.get_params().items() if k not in ("device", "n_jobs")}
-        return ModelFile(name, parameters, self.schema_, self.fit_).to_bytes()
-
-    def _fitted(self) -> tuple[Schema, FittedModel]:
-        check_is_fitted(self)
-        return self.schema_, self.fit_.model
-
     def _checked(self, dataset: Dataset, n_members: int) -> tuple[Settings, int]:
         """The settings and the seed, once all the parameters are known to suit the data."""
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
@@ -101,16 +129,6 @@ class BaseSTARNet(Predictor, BaseEstimator):
         if self.random_state is None:
             return settings, secrets.randbits(32)
         return settings, whole_number("random_state", self.random_state, 0, 2**63 - 1)
-
-    def adopt(self, schema: Schema, fit: Fit, dataset: Dataset | None = None) -> Self:
-        """Become the estimator of a model that was fitted, on `dataset` if that is at hand."""
-        self.schema_, self.fit_ = schema, fit
-        if fit.oob_score is not None:
-            self.oob_score_ = fit.oob_score
-        if dataset is not None and fit.oob_outcomes is not None:
-            self.oob_outcomes_ = dataset.in_input_order(fit.oob_outcomes)
-            self.oob_effect_ = effects_of(self.oob_outcomes_)
-        return self
 
 
 class STARNet(BaseSTARNet):
@@ -222,7 +240,7 @@ class BoostedSTARNet(BaseSTARNet):
         return self.adopt(dataset.schema, fit, dataset)
 
 
-_ESTIMATORS = {kind.__name__: kind for kind in (STARNet, BaggedSTARNet, BoostedSTARNet)}
+_ESTIMATORS = {kind.__name__: kind for kind in (STARNet, BaggedSTARNet, BoostedSTARNet, BlendedSTARNet)}
 
 
 def load_model(path: PathLike) -> Any:
@@ -236,4 +254,6 @@ def load_model(path: PathLike) -> Any:
 
 def model_from_bytes(content: bytes, name: str = "The stored model") -> Any:
     file = ModelFile.from_bytes(content, name)
-    return _ESTIMATORS[file.estimator](**file.parameters).adopt(file.schema, file.fit)
+    model = _ESTIMATORS[file.estimator](**file.parameters).adopt(file.schema, file.fit)
+    model._sketch = file.sketch
+    return model

@@ -1,7 +1,7 @@
 """The model file: safetensors, with no pickle.
 
-Its entry `starnet` is UTF-8 JSON with `format_version`, `estimator`, `parameters`, `schema`, `oob_score` and
-`model`, which is a fitted model's `kind` and what its `describe` gives. There, each array is replaced by
+Its entry `starnet` is UTF-8 JSON with `format_version`, `estimator`, `parameters`, `schema`, `oob_score`,
+`sketch` and `model`, which is a fitted model's `kind` and what its `describe` gives. There, each array is replaced by
 {"array": NAME}, the name of another entry. `sha256` is the checksum of all the others.
 """
 
@@ -17,14 +17,21 @@ from ..data.errors import InputError
 from ..data.schema import Schema
 from ..data.versions import pending
 from .ensembles.bag import Bag
+from .ensembles.blend import Blend
 from .ensembles.boosting import Boosted
 from .ensembles.fitted import Fit, FittedModel
 from .ensembles.tempered import TemperedBag
+from .sketch import RowSketch
 
 Arrays = dict[str, np.ndarray]
 
 _HEADER, _CHECKSUM = "starnet", "sha256"
-_KINDS: dict[str, type[FittedModel]] = {Bag.kind: Bag, Boosted.kind: Boosted, TemperedBag.kind: TemperedBag}
+_KINDS: dict[str, type[FittedModel]] = {
+    Bag.kind: Bag,
+    Blend.kind: Blend,
+    Boosted.kind: Boosted,
+    TemperedBag.kind: TemperedBag,
+}
 
 
 def _describe_format_1(header: dict[str, Any], arrays: Arrays) -> None:
@@ -64,6 +71,7 @@ class ModelFile:
     parameters: dict[str, Any]  # of that class
     schema: Schema
     fit: Fit  # its out-of-bag outcomes are not written
+    sketch: RowSketch | None = None  # of the training rows
 
     def to_bytes(self) -> bytes:
         arrays: Arrays = {}
@@ -80,6 +88,7 @@ class ModelFile:
             "parameters": self.parameters,
             "schema": self.schema.to_json(),
             "oob_score": self.fit.oob_score,
+            "sketch": self.sketch and self.sketch.describe(),
             "model": {"kind": self.fit.model.kind, **self.fit.model.describe()},
         }
         text = json.dumps(header, default=set_aside)
@@ -107,7 +116,8 @@ class ModelFile:
         fit = Fit(
             _KINDS[header["model"]["kind"]].from_description(header["model"]), None, header["oob_score"]
         )
-        return cls(header["estimator"], header["parameters"], Schema.from_json(header["schema"]), fit)
+        sketch = RowSketch.from_description(header["sketch"]) if header.get("sketch") else None
+        return cls(header["estimator"], header["parameters"], Schema.from_json(header["schema"]), fit, sketch)
 
 
 def _checksum(arrays: Arrays) -> np.ndarray:

@@ -7,18 +7,20 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from sqlalchemy import Connection
 
+from ..models.ensembles.blend import fit_blend
 from ..models.ensembles.fitted import Fit
-from ..models.estimators import BaggedSTARNet, BoostedSTARNet, STARNet, model_from_bytes
+from ..models.estimators import BaggedSTARNet, BlendedSTARNet, BoostedSTARNet, STARNet, model_from_bytes
 from ..models.inference.selection_losses import selection_losses
 from ..models.metrics import metrics_on_test_rows, observed_r2
 from ..models.network.members import Members
 from ..models.nuisance.nuisances import Nuisances
 from ..models.settings import training_work
-from .answer import Answer
-from .storage.blobs import array_to_bytes, read_blob, write_blob
-from .storage.record import NUISANCES_BLOB, StudyRecord, partial_blobs
+from .answer import Answer, candidates, read_answer, store_answer
+from .storage.blobs import array_from_bytes, array_to_bytes, read_blob, write_blob
+from .storage.record import NUISANCES_BLOB, StudyRecord, model_blob, outcomes_blob, partial_blobs
 from .strategy.space import Params
 from .strategy.spec import Spec
 from .trial import Entry, Leg, Result, State
@@ -75,14 +77,38 @@ class TrainingObjective:
         if state == State.PRUNED or not self._spec.keep_models:
             return result
         outcomes = None if fit.oob_outcomes is None else array_to_bytes(fit.oob_outcomes)
-        content = model.adopt(dataset.schema, fit).model_bytes()
+        content = model.adopt(dataset.schema, fit, dataset if state == State.COMPLETE else None).model_bytes()
         return dataclasses.replace(result, model=content, outcomes=outcomes, members=members or entry.members)
 
     def conclude(self) -> None:
         """Store the study's answer, so that reading it takes no fitting."""
+        among = candidates(self._spec, self._study.entries())
+        if self._spec.blend and among and read_answer(self._study, among) is None:
+            self.blend(among)
 
     def blend(self, among: list[Entry]) -> Answer:
-        raise NotImplementedError
+        """Fit the answer from those of the candidates whose members are stored, and store it."""
+        dataset, fits = self._dataset, {}
+        for entry in among:
+            whole = model_blob(entry.number), outcomes_blob(entry.number)
+            model, outcomes = map(
+                self._study.blob, partial_blobs(entry.number) if entry.state == State.PRUNED else whole
+            )
+            if model and outcomes:
+                fits[entry.number] = Fit(
+                    model_from_bytes(model).fit_.model, array_from_bytes(outcomes), entry.score
+                )
+        fit, weights = fit_blend(
+            dataset, fits, self._nuisances.propensity.scores, self._spec.seed, self._n_jobs
+        )
+        parts = [fit.oob_outcomes]
+        if dataset.unobserved is not None:
+            parts.append(fit.model.predict(dataset.unobserved.x, self._n_jobs).outcomes)
+        content = BlendedSTARNet().adopt(dataset.schema, fit, dataset).model_bytes()
+        answer = Answer(weights, content, array_to_bytes(np.concatenate(parts)))
+        scores = {"oob_r2": self._score(fit), **metrics_on_test_rows(fit.model, dataset, self._n_jobs)}
+        store_answer(self._study, among, answer, scores)
+        return answer
 
     def _stored_members(self, entry: Entry) -> Members | None:
         if not entry.members or (content := self._study.blob(partial_blobs(entry.number)[0])) is None:
