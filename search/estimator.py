@@ -83,6 +83,7 @@ class STARNetSearch(Results, BaseEstimator):
         event: object = None,
         propensity: Any = None,
         sample_weight: Any = None,
+        accept: Collection[str] = (),
         test: tuple[Any, Any] | None = None,
         accept: Collection[str] = (),
     ) -> Self:
@@ -99,7 +100,7 @@ class STARNetSearch(Results, BaseEstimator):
                 treatment,
                 cluster=cluster,
                 propensity=propensity,
-                sample_weight=sample_weight,
+                sample_weight=sample_weight, accept=accept,
                 test=test,
                 accept=accept,
                 **levels,

@@ -29,9 +29,7 @@ class Scaler:
 def fit_scaler(dataset: Dataset, robust: bool) -> Scaler:
     x, y = dataset.x, dataset.y
     if robust:
-        sample = x[sample_rows(len(x), _SAMPLE_ROWS)]
-        ranges = zip(sample.T, x.min(axis=0), x.max(axis=0), strict=True)
-        low, high, centre, unit = np.array([_robust_column(*column) for column in ranges]).reshape(-1, 4).T
+        low, high, centre, unit = robust_columns(x)
         outcome = (y.mean(), y.std())
     else:
         low, high = np.full((2, x.shape[1]), [[-np.inf], [np.inf]])
@@ -40,6 +38,12 @@ def fit_scaler(dataset: Dataset, robust: bool) -> Scaler:
     columns = (low, high, centre, np.where(unit > 0, unit, 1))
     low, high, centre, unit = (np.ascontiguousarray(values, np.float32) for values in columns)
     return Scaler(low, high, centre, unit, np.array((0.0, 1.0) if dataset.schema.binary else outcome))
+
+
+def robust_columns(x: np.ndarray) -> np.ndarray:
+    """(4, features): each one's fences, low and high, then its centre and its unit."""
+    ranges = zip(x[sample_rows(len(x), _SAMPLE_ROWS)].T, x.min(axis=0), x.max(axis=0), strict=True)
+    return np.array([_robust_column(*column) for column in ranges]).reshape(-1, 4).T
 
 
 def _middle_and_radius(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

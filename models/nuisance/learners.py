@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import ThreadpoolController
 
+from ..network.scaling import robust_columns
 from ..sampling import sample_rows
 
 _ROWS_WORTH_THREADS = 100_000
@@ -28,13 +29,9 @@ def threads_for(rows: int) -> AbstractContextManager:
 
 def standardised(x: np.ndarray) -> np.ndarray:
     """Features with unit spread, after pulling in far outliers that would dominate a linear model."""
-    sample = x[sample_rows(len(x))]
-    low, high = np.quantile(sample, [0.01, 0.99], axis=0)
-    reach = np.where(high > low, high - low, 1)  # a rare indicator keeps its two values
-    bounds = (low - reach).astype(x.dtype), (high + reach).astype(x.dtype)
-    sample = sample.clip(*bounds)
-    spread = sample.std(axis=0)
-    scaled = x.clip(*bounds)
-    scaled -= sample.mean(axis=0)
+    low, high, centre, _ = robust_columns(x).astype(x.dtype)
+    scaled = x.clip(low, high)
+    scaled -= centre
+    spread = scaled[sample_rows(len(x))].std(axis=0)
     scaled /= np.where(spread > 0, spread, 1)
     return scaled

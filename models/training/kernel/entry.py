@@ -10,6 +10,7 @@ from typing import Any
 import numba
 from numba.core import event
 
+from ...compiling import compile_once
 from .loop import run_steps
 from .records import LAYER, NET
 
@@ -23,20 +24,6 @@ _SIGNATURE = numba.void(
     numba.int64,
     numba.int64,
 )
-
-
-class _Announcer(event.Listener):
-    """numba reports a compilation only when its cache has missed."""
-
-    announced = False
-
-    def on_start(self, _: Any) -> None:
-        if not self.announced:
-            self.announced = True
-            logging.getLogger(__name__).warning("Compiling the training kernel for this machine (once).")
-
-    def on_end(self, _: Any) -> None:
-        pass
 
 
 @cache
@@ -53,14 +40,4 @@ def compiled_steps() -> Callable[..., None]:
         if digest >= 0:
             run_steps(nets, layers, order, windows, chosen, rates, start, stop)
 
-    kernel = numba.njit(nogil=True, error_model="numpy")(steps)
-    try:
-        kernel.enable_caching()
-    except RuntimeError:
-        logging.getLogger(__name__).warning(
-            "No folder can hold the compiled kernel; set NUMBA_CACHE_DIR to one."
-        )
-    with event.install_listener("numba:compile", _Announcer()):
-        kernel.compile(_SIGNATURE)
-    kernel.disable_compile()
-    return kernel
+    return compile_once(numba.njit(nogil=True, error_model="numpy")(steps), _SIGNATURE, "training kernel")

@@ -1,0 +1,1 @@
+"""The page on an evaluation, and the decision in a sentence."""
