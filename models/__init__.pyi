@@ -4,8 +4,8 @@ from .estimators import STARNet as STARNet
 from .estimators import load_model as load_model
 from .inference.aipw import AverageEffect as AverageEffect
 from .inference.overlap import OverlapError as OverlapError
-from .training.run import DivergenceError as DivergenceError
 from .policy.decisions import effect_scorer as effect_scorer
 from .policy.evaluation import Evaluation as Evaluation
 from .policy.policy import Policy as Policy
 from .prediction_file import load_policy as load_policy
+from .training.run import DivergenceError as DivergenceError

@@ -115,23 +115,6 @@ class Chain:
         covariance = np.linalg.inv(precision)
         centre = covariance @ moment
         drawn = centre + covariance @ np.linalg.cholesky(precision) @ rng.standard_normal(len(moment))
-        for part in range(1, len(means) if networks and P["u"] else 0):
-            # Move the draw along its regression on this slope, to a slope from the prior's true shape.
-            at = 2 * part + 1
-            variance, gain = covariance[at, at], covariance[:, at] / covariance[at, at]
-            low, high = np.clip(centre[at] + np.sqrt(variance) * np.array([-5, 5]), 0, P["top"])
-            slopes = np.linspace(low, high, 41)
-            scores = (
-                precisions[part, 1] * (slopes - means[part, 1]) ** 2 - (slopes - centre[at]) ** 2 / variance
-            ) / 2
-            scores += np.log(
-                P["u"][0] * np.exp(-slopes / 0.1) / 0.1
-                + P["u"][1]
-                + P["u"][2] * np.exp(-(((slopes - 1) / 0.1) ** 2) / 2) / 0.25
-            )
-            slope = slopes[np.argmax(scores + rng.gumbel(size=len(slopes)))]
-            drawn, centre = drawn + gain * (slope - drawn[at]), centre + gain * (slope - centre[at])
-            covariance = covariance - np.outer(gain, gain) * variance
         self._fixed, self._coefficients[on] = drawn[: means.size].reshape(-1, 2), drawn[means.size :]
         self._fitted = drawn @ design
         return Draw(self._fixed, parts[on], self._factors[on], self._coefficients[on])

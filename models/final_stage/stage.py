@@ -130,7 +130,6 @@ def fit_final_stage(
         tail = tail_weight(standardised)
         symmetric = is_symmetric(standardised, dataset.arm, tail)
 
-    propensity = propensity.mean(axis=0) + Q["lam"] * (propensity - propensity.mean(axis=0))
     loadings = _loadings(arms)
     exposures = np.vstack([np.ones(rows), loadings[:, dataset.arm] - loadings @ propensity.T])
     functions, weights = _functions(scores, propensity), exposures**2 * information * dataset.weights

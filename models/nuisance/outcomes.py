@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.linear_model import Ridge
-from threadpoolctl import threadpool_limits
 
 from ...data.dataset import Dataset
 from ..sampling import sample_rows
@@ -36,7 +35,9 @@ def estimate_outcomes(dataset: Dataset, seed: int) -> np.ndarray:
                     for learner in _learners(len(rows), x.shape[1], seed)
                 ]
     blends = [*candidates, candidates.mean(axis=0)]
-    return centre + spread * min(blends, key=lambda blend: dataset.weights @ (target - dataset.observed(blend)) ** 2)
+    return centre + spread * min(
+        blends, key=lambda blend: dataset.weights @ (target - dataset.observed(blend)) ** 2
+    )
 
 
 def _learners(rows: int, features: int, seed: int) -> list[Any]:

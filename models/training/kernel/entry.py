@@ -1,14 +1,12 @@
 """Compiling the kernel once, and keeping it on disk."""
 
 import hashlib
-import logging
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
 
 from ...compiling import compile_once
 from .loop import run_steps
