@@ -85,7 +85,6 @@ class STARNetSearch(Results, BaseEstimator):
         sample_weight: Any = None,
         accept: Collection[str] = (),
         test: tuple[Any, Any] | None = None,
-        accept: Collection[str] = (),
     ) -> Self:
         """Run the search. The arguments are those of `starnet.data.prepare`.
 
@@ -103,7 +102,6 @@ class STARNetSearch(Results, BaseEstimator):
                 sample_weight=sample_weight,
                 accept=accept,
                 test=test,
-                accept=accept,
                 **levels,
             )
         )
@@ -150,7 +148,7 @@ class STARNetSearch(Results, BaseEstimator):
 
     def _without_password(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), storage=self.storage and strip_password(str(self.storage)))
+        twin.__dict__.update(vars(self), storage=self.storage and strip_password(str(self.storage)))
         return twin
 
     def _spec(self) -> Spec:
