@@ -32,7 +32,7 @@ WIDE_SPACE = {**load_preset("paper").space, "width": list(range(1, 65))}  # 2,30
 
 
 def new_study(url: str, trials: int, sampler: str = "grid") -> StoredStudy:
-    pruning = load_preset("auto").pruning if sampler == "tpe" else {}
+    pruning = {"8": 0.04, "24": 0.012} if sampler == "tpe" else {}
     spec = Spec(WIDE_SPACE, sampler=sampler, pruning=pruning, budget={"trials": trials})
     return create_study(Database(url, create=True), load_source("demo"), spec)
 

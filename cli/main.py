@@ -4,7 +4,6 @@ import argparse
 import importlib
 import logging
 import os
-import re
 import signal
 import sys
 import warnings
@@ -77,7 +76,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _without_passwords(message: str) -> str:
     """A database URL typed in the wrong place would be quoted back whole."""
-    return re.sub(r"(://[^:/\s]*:)\S+(?=@)|(password=)[^&\s]+", r"\1\2***", message)
+    from ..search.storage.url import strip_password
+
+    return strip_password(message, "***")
 
 
 def console() -> NoReturn:

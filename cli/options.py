@@ -25,6 +25,9 @@ def add_worker_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="local worker processes, which share the cores (default: 1); 0 only creates the study",
     )
+    parser.add_argument(
+        "--scheduler", metavar="ADDRESS", help="run the workers on this Dask cluster, as tcp://HOST:8786"
+    )
     add_hardware_options(parser)
     parser.add_argument(
         "--timeout", type=float, metavar="SECONDS", help="stop then, with the best model so far"

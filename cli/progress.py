@@ -12,10 +12,10 @@ from ..search.workers.pool import run_studies
 def run_with_progress(studies: Sequence[StudyRecord], args: argparse.Namespace) -> int:
     """`run_studies` with the options of `add_worker_options`."""
     resources = {"workers": args.workers, "n_jobs": args.jobs, "device": args.device, "timeout": args.timeout}
+    scheduler = args.scheduler
     try:
-        with show_progress(studies, args.timeout) as on_progress:
-            return run_studies(studies, **resources, on_progress=on_progress)
+        with studies[0].database, show_progress(studies, args.timeout) as on_progress:
+            return run_studies(studies, **resources, on_progress=on_progress, scheduler=scheduler)
     except KeyboardInterrupt:
-        studies[0].database.close()
         print("Finished trials are kept, and the same command resumes.", file=sys.stderr)
         raise

@@ -82,4 +82,4 @@ class _Display:
 def _describe(status: Status) -> list[str]:
     done, best = len(status.done), status.best
     parts = [f"{done} done" if status.planned is None else f"{done}/{status.planned} trials"]
-    return parts if best is None else [*parts, f"best {status.metric_label} {best.score:.4f}"]
+    return parts if best is None else [*parts, f"best {status.metric_label} {best.value:.4f}"]

@@ -14,7 +14,7 @@ def quiet_optuna() -> Iterator[None]:
     levels = {logger: logger.level for logger in map(logging.getLogger, ("optuna", "alembic"))}
     try:
         for logger in levels:
-            logger.setLevel(logging.WARNING)
+            logger.setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
             yield
     finally:

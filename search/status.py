@@ -9,11 +9,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Row
 
+from .answer import candidates, read_weights
+from .storage.leases import live_workers
 from .storage.record import StudyRecord
 from .strategy.budget import Budget
 from .strategy.selection import ranked
+from .strategy.spec import OBJECTIVES
 from .trial import Entry, State
-from .workers.heartbeat import live_workers
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,12 @@ class Status:
     planned: int | None  # trials; None where the budget is counted in work
     budget: Budget
     workers: list[Row]  # alive, and holding one of this study's trials
+    weights: dict[int, float] | None  # of the trials in the answer; None until a blend is stored
+    added_by_hand: int
 
     @property
     def metric_label(self) -> str:
-        return "OOB R²" if self.metric == "oob_r2" else "training R²"
+        return OBJECTIVES.get(self.metric, "training R²")
 
     @property
     def counts(self) -> Counter[str]:
@@ -82,7 +86,9 @@ class Status:
                 {"host": w.host, "pid": w.pid, "device": w.device, "trial": trial_of[w.worker]}
                 for w in self.workers
             ],
-            "best": best and {"number": best.number, "params": best.params, self.metric: best.score},
+            "best": best and {"number": best.number, "params": best.params, self.metric: best.value},
+            "answer": self.weights and [{"number": n, "weight": w} for n, w in self.weights.items()],
+            "added_by_hand": self.added_by_hand,
             "failures": [
                 {
                     "number": e.number,
@@ -100,6 +106,16 @@ def duration(seconds: float) -> str:
     return str(datetime.timedelta(seconds=round(seconds)))
 
 
+def describe_answer(weights: dict[int, float] | None) -> str:
+    if not weights:
+        return "a blend of the leading trials, whose weights are set when the search ends"
+    shares = sorted((number for number in weights if weights[number]), key=lambda number: -weights[number])
+    if len(shares) == 1:
+        return f"trial {shares[0]}"
+    *first, last = (f"{n} ({f'{weights[n]:.0%}' if weights[n] >= 0.005 else 'under 1%'})" for n in shares)
+    return f"a blend of trials {', '.join(first)} and {last}"
+
+
 def read_status(studies: Sequence[StudyRecord]) -> list[Status]:
     """The status of studies of one database, all at the same moment."""
     database = studies[0].database
@@ -112,10 +128,31 @@ def read_status(studies: Sequence[StudyRecord]) -> list[Status]:
 
 
 def _status(connection: Connection, study: StudyRecord, workers: list[Row]) -> Status:
-    entries, row = study.ledger.read(connection), study.row(connection)
+    row, entries = study.read(connection)
     budget = Budget(row.max_trials, row.max_work)
     possible = study.spec.size - sum(entry.state == State.FAIL for entry in entries)
     planned = None if budget.work is not None else int(min(budget.trials or math.inf, possible))
     holders = {entry.worker for entry in entries if entry.state == State.RUNNING}
     present = [worker for worker in workers if worker.worker in holders]
-    return Status(study.name, study.spec.metric, row.finished, entries, planned, budget, present)
+    if planned is not None:  # queued trials run whatever the budget
+        planned = max(
+            planned, sum(e.state != State.FAIL and (e.queued or e.state != State.WAITING) for e in entries)
+        )
+    weights, added = answer_weights(connection, study, entries), study.trials.count - len(entries)
+    return Status(
+        study.name, study.spec.metric, bool(row.finished), entries, planned, budget, present, weights, added
+    )
+
+
+def answer_weights(
+    connection: Connection, study: StudyRecord, entries: list[Entry]
+) -> dict[int, float] | None:
+    """The trials that make up the answer, the weightiest first."""
+    if weights := read_weights(connection, study, candidates(study.spec, entries)):
+        return {
+            number: weights[number]
+            for number in sorted(weights, key=lambda n: -weights[n])
+            if weights[number]
+        }
+    completed = ranked(entries)
+    return {completed[0].number: 1.0} if completed and not study.spec.blend else None

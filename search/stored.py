@@ -15,7 +15,7 @@ class StoredStudy(StudyRecord, Results):
     """A study with its results, which follow the trials that workers go on to finish."""
 
     def __init__(self, record: StudyRecord) -> None:
-        super().__init__(record.database, record.name, record._row)
+        super().__init__(record.database, record.name, record._row, record.trials.study_id)
         self._snapshot: Snapshot | None = None
 
     def snapshot(self) -> Snapshot:

@@ -1,6 +1,7 @@
 """A trial as scheduling sees it, and what training one yields."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 
 
 class State(StrEnum):
-    """Named as in Optuna. A trial waits if it was handed back, or is paused in a race."""
+    """Named as in Optuna. A trial waits if it is queued, was handed back, or is paused in a race."""
 
     WAITING = "WAITING"
     RUNNING = "RUNNING"
@@ -26,14 +27,28 @@ class Entry:
     worker: str | None
     failures: int = 0  # times that its worker died or met an error
     reason: str | None = None  # for the latest failure
-    score: float | None = None  # a pruned trial's is its last corrected score
+    score: float | None = None  # R²; a pruned trial's is its last corrected one
     work: float = 0.0
     seconds: float | None = None
     members: int = 0  # those that it has stored, if it was paused in a race
+    loss: float | None = None  # where the study minimises one
+    queued: bool = False  # by a user, so that it runs to the end, whatever the budget
 
     @cached_property
     def params(self) -> dict[str, Any]:
         return json.loads(self.configuration)
+
+    @property
+    def value(self) -> float | None:
+        """The trial's value in Optuna."""
+        return self.score if self.loss is None else self.loss
+
+    @property
+    def merit(self) -> float:
+        """The value, turned so that higher is better."""
+        if self.loss is not None:
+            return -self.loss
+        return -math.inf if self.score is None else self.score
 
     @property
     def paused(self) -> bool:
@@ -42,6 +57,11 @@ class Entry:
     @property
     def open(self) -> bool:
         return self.state in (State.WAITING, State.RUNNING)
+
+    @property
+    def optuna_state(self) -> str:
+        """A paused trial stays running there, since anyone's `ask()` would take a waiting one."""
+        return State.RUNNING if self.paused else self.state
 
 
 class Leg(NamedTuple):

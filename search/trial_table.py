@@ -1,36 +1,38 @@
 """A study's trials as plain records."""
 
-import json
-import math
-from collections import defaultdict
 from typing import Any
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 
+from .answer import WEIGHT_ATTRIBUTE
+from .status import answer_weights
 from .storage.record import StudyRecord
-from .strategy.selection import ranked
+from .storage.trials import read_attributes
+from .trial import State
 
 
 def trial_records(study: StudyRecord) -> list[dict[str, Any]]:
-    """One flat record for each trial, best first: number, state, score, settings and attributes."""
-    entries, attributes = study.database.read(lambda c: (study.ledger.read(c), _attributes(c, study)))
-    rank = {entry.number: place for place, entry in enumerate(ranked(entries))}
-    entries.sort(key=lambda e: (rank.get(e.number, math.inf), math.inf if e.score is None else -e.score))
-    return [
-        {"number": entry.number, "state": entry.state, study.spec.metric: entry.score}
-        | {name: entry.params[name] for name in study.spec.space}
-        | dict(sorted(attributes[entry.number].items()))
-        for entry in entries
+    """A flat record for each trial, best first: its state, value, weight, settings and attributes.
+
+    Trials that were added by hand come last.
+    """
+
+    def read(connection: Connection) -> Any:
+        row, entries = study.read(connection)
+        return entries, answer_weights(connection, study, entries), read_attributes(connection, row.study_id)
+
+    entries, weights, attributes = study.database.read(read)
+
+    def record(number: int, state: str, value: float | None, params: dict[str, Any]) -> dict[str, Any]:
+        weight = None if weights is None else weights.get(number, 0.0)
+        first = {"number": number, "state": state, study.spec.metric: value, WEIGHT_ATTRIBUTE: weight}
+        known = first | {name: params.get(name) for name in [*study.spec.space, *params]}
+        return known | {
+            name: value for name, value in attributes.get(number, {}).items() if name not in known
+        }
+
+    entries.sort(key=lambda entry: (entry.state != State.COMPLETE, -entry.merit))
+    return [record(entry.number, entry.state, entry.value, entry.params) for entry in entries] + [
+        record(trial.number, trial.state.name, trial.value, trial.params) | {"added_by_hand": True}
+        for trial in study.added_by_hand()
     ]
-
-
-def _attributes(connection: Connection, study: StudyRecord) -> dict[int, dict[str, Any]]:
-    """Straight from Optuna's tables: its own reader takes a second over two thousand trials."""
-    query = text(
-        "SELECT number, key, value_json FROM trials JOIN trial_user_attributes USING (trial_id) "
-        "WHERE study_id = :study"
-    )
-    attributes: dict[int, dict[str, Any]] = defaultdict(dict)
-    for number, key, value in connection.execute(query, {"study": study.optuna_id()}):
-        attributes[number][key] = json.loads(value)
-    return attributes

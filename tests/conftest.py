@@ -65,7 +65,8 @@ def spawn(tmp_path):
     started = []
 
     def start(url, *arguments, env=None, cwd=tmp_path, **options):
-        environment = os.environ | {"STARNET_STORAGE": url, "PYTHONPATH": str(ROOT)} | (env or {})
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        environment = os.environ | {"STARNET_STORAGE": url, "PYTHONPATH": path} | (env or {})
         environment.pop("STARNET_DATA", None)
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         command = [sys.executable, *map(str, arguments)]

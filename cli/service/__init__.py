@@ -1,3 +1,3 @@
 """The commands that create, run and watch studies."""
 
-COMMANDS = ("search", "worker", "status", "trials", "dashboard", "delete")
+COMMANDS = ("search", "worker", "enqueue", "status", "trials", "dashboard", "delete")

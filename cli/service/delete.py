@@ -12,14 +12,15 @@ def add_parser(subparsers: Any) -> None:
         "delete",
         help="remove a study with its data and models",
         description="Remove the study named, with its data and models. "
-        "What studies deleted in the dashboard left behind goes too.",
+        "What studies deleted through Optuna left behind goes too.",
     )
     add_study_options(parser)
     parser.add_argument("--realisations", action="store_true", help="remove NAME-1, NAME-2 and so on")
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...search.storage.catalog import delete_study, find_studies, sweep
+    from ...search.storage import tables
+    from ...search.storage.catalog import delete_by_optuna_id, matching, sweep
     from ...search.storage.database import Database
 
     with Database(args.storage) as database:
@@ -31,13 +32,14 @@ def run(args: argparse.Namespace) -> int:
             if swept:
                 return 0
             raise InputError("Name the study to delete with --study. `starnet status` lists them.")
-        studies = find_studies(database, args.study)
-        if studies[0].name != args.study and not args.realisations:
+        # By Optuna's names, since a copy from another database may be all that there is of a study.
+        ids = {study.study_name: study.study_id for study in database.read(tables.marked)}
+        names = matching(ids, args.study, database)
+        if names[0] != args.study and not args.realisations:
             raise InputError(
-                f"{args.study} names {len(studies)} realisations, from {studies[0].name}. "
+                f"{args.study} names {len(names)} realisations, from {names[0]}. "
                 "Name one, or add --realisations to delete them all."
             )
-        for study in studies:
-            delete_study(study)
-            print(f"Deleted {study.name}.")
+        delete_by_optuna_id(database, [ids[name] for name in names])
+    print(*(f"Deleted {name}." for name in names), sep="\n")
     return 0

@@ -40,7 +40,7 @@ def add_parser(subparsers: Any) -> None:
     add_table_options(parser)
     what = parser.add_argument_group("the search")
     choice = what.add_mutually_exclusive_group()
-    choice.add_argument("--preset", metavar="NAME", help="auto (the default), paper or paper-fast")
+    choice.add_argument("--preset", metavar="NAME", help="auto (the default), thorough, paper or paper-fast")
     choice.add_argument("--config", metavar="FILE.toml", help="a search of your own, in a preset's form")
     what.add_argument(
         "--trials", type=int, metavar="N", help="completed or pruned trials, in place of its budget"
@@ -48,6 +48,14 @@ def add_parser(subparsers: Any) -> None:
     what.add_argument("--members", type=int, metavar="N", help="networks in each bag (presets: 100)")
     what.add_argument("--steps", type=int, metavar="N", help="training steps for each network")
     what.add_argument("--seed", type=int, metavar="N", help="fixes bags, weights and proposals (default: 0)")
+    what.add_argument(
+        "--sampler",
+        metavar="NAME",
+        help="what follows the portfolio: grid, tpe, random, gp, cmaes, qmc, nsgaii, ...",
+    )
+    what.add_argument(
+        "--objective", metavar="NAME", help="a trial's value: oob_r2 (default), r_loss or dr_loss"
+    )
     what.add_argument("--no-pruning", action="store_true", help="train every trial to the end")
     where = parser.add_argument_group("running it")
     add_study_options(where)
@@ -97,22 +105,24 @@ def _create_studies(args: argparse.Namespace) -> list[StoredStudy]:
         steps=args.steps,
         seed=args.seed,
         pruning=not args.no_pruning,
+        sampler=args.sampler,
+        objective=args.objective,
     )
-    check_resources(args.workers, args.jobs, args.timeout, args.device)
+    check_resources(args.workers, args.jobs, args.timeout, args.device, args.scheduler)
     parse_storage(args.storage)
     numbers, datasets = _datasets(args)
     first = next(datasets)  # bad input must not leave a database behind
     for line in first.describe():
         print(line, file=sys.stderr)
-    database = Database(args.storage, create=True)
-    sweep(database)
     several = args.study is not None and len(numbers) > 1
-    return [
-        create_study(
-            database, dataset, spec, f"{args.study}-{dataset.realisation}" if several else args.study
-        )
-        for dataset in chain([first], datasets)
-    ]
+    with Database(args.storage, create=True) as database:
+        sweep(database)
+        return [
+            create_study(
+                database, dataset, spec, f"{args.study}-{dataset.realisation}" if several else args.study
+            )
+            for dataset in chain([first], datasets)
+        ]
 
 
 def _datasets(args: argparse.Namespace) -> tuple[list[int], Iterator[Dataset]]:
@@ -138,7 +148,7 @@ def _datasets(args: argparse.Namespace) -> tuple[list[int], Iterator[Dataset]]:
 
 def _describe(study: StoredStudy, result: dict[str, Any]) -> str:
     from ...models.metrics import METRICS
-    from ...search.status import read_status
+    from ...search.status import describe_answer, read_status
     from .status import headline
 
     [status] = read_status([study])
@@ -146,15 +156,10 @@ def _describe(study: StoredStudy, result: dict[str, Any]) -> str:
     lines = [
         headline(status),
         "  " + text.best_trial(best["number"], status.metric_label, best[metric], best["params"]),
+        f"  Answer: {describe_answer(study.trial_weights_)}",
     ]
-    for estimand in filter(result.get, ("ate", "ato")):
-        effect = {name: text.cell(value) for name, value in result[estimand].items()}
-        interval = f"95% interval {effect['low']} to {effect['high']}"
-        lines.append(
-            f"  {estimand.upper()}: {effect['estimate']} ({interval}), from {result['rows_used']:,} rows"
-        )
-    if result.get("note"):
-        lines.append(f"  {result['note']}")
+    for label, averages in result.get("arms", {"": result}).items():
+        lines.extend(_averages(averages, f" of {label!r}" if "arms" in result else "", result["rows_used"]))
     if not status.finished:
         lines.append("  Time ran out. The same command carries on from here.")
     if "test" in result:
@@ -163,3 +168,12 @@ def _describe(study: StoredStudy, result: dict[str, Any]) -> str:
         )
         lines.append(f"  On test rows{' (simulated data)' * study.about['simulated']}: {figures}")
     return "\n".join(lines)
+
+
+def _averages(averages: dict[str, Any], of_arm: str, rows: int) -> Iterator[str]:
+    for estimand in filter(averages.get, ("ate", "ato")):
+        effect = {name: text.cell(value) for name, value in averages[estimand].items()}
+        interval = f"95% interval {effect['low']} to {effect['high']}"
+        yield f"  {estimand.upper()}{of_arm}: {effect['estimate']} ({interval}), from {rows:,} rows"
+    if averages.get("note"):
+        yield f"  {f'Effect{of_arm}: ' if of_arm else ''}{averages['note']}"

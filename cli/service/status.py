@@ -32,8 +32,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def headline(status: Status) -> str:
-    counts = status.counts
+    counts, paused = status.counts, sum(entry.paused for entry in status.entries)
+    counts.update(paused=paused, WAITING=-paused, by_hand=status.added_by_hand)
     words = {"PRUNED": "pruned", "FAIL": "failed", "RUNNING": "running", "WAITING": "waiting"}
+    words |= {"paused": "paused in the race", "by_hand": "added by hand"}
     tally = [
         f"{counts['COMPLETE']} complete",
         *(f"{counts[s]} {word}" for s, word in words.items() if counts[s]),
@@ -49,11 +51,14 @@ def headline(status: Status) -> str:
 
 
 def _describe(status: Status) -> str:
-    from ...search.status import duration
+    from ...search.status import describe_answer, duration
 
     record, lines = status.as_dict(), []
     if best := status.best:
-        lines.append(text.best_trial(best.number, status.metric_label, best.score or 0.0, best.params))
+        lines.append(text.best_trial(best.number, status.metric_label, best.value or 0.0, best.params))
+        lines.append(f"Answer: {describe_answer(status.weights)}")
+    if status.added_by_hand:
+        lines.append("Trials added by hand have no model, so none of them is the best here or in the answer.")
     lines.extend(
         "Worker: process {pid} on {host} ({device}), trial {trial}".format(**w) for w in record["workers"]
     )

@@ -36,14 +36,17 @@ def run(args: argparse.Namespace) -> int:
     from .status import headline
 
     if args.wait:
-        if args.workers != 1 or args.timeout is not None:
-            raise InputError("--wait runs one worker until it is stopped. Leave out --workers and --timeout.")
+        if args.workers != 1 or args.timeout is not None or args.scheduler:
+            raise InputError(
+                "--wait runs one worker until it is stopped. Leave out --workers, --timeout and --scheduler."
+            )
         serve_forever(args.storage, args.study, n_jobs=args.jobs, device=args.device, grace=args.grace)
     database = Database(args.storage, grace=args.grace)
     sweep(database)
     studies = find_studies(database, args.study)
     trials = run_with_progress(studies, args)
-    print(f"Trials run by this process: {trials}.", file=sys.stderr)
+    if not args.scheduler:
+        print(f"Trials run by this process: {trials}.", file=sys.stderr)
     for status in read_status(studies):
         print(headline(status))
     return 0

@@ -5,7 +5,7 @@ import io
 from collections.abc import Collection
 
 import numpy as np
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, literal, select
 
 from ..errors import StorageError
 from .tables import chunks
@@ -42,6 +42,17 @@ def read_blob(connection: Connection, study: str, name: str) -> bytes | None:
 
 def delete_blobs(connection: Connection, study: str, names: Collection[str]) -> None:
     connection.execute(delete(chunks).where(chunks.c.study == study, chunks.c.name.in_(names)))
+
+
+def blob_names(connection: Connection, study: str) -> set[str]:
+    return set(connection.scalars(select(chunks.c.name).filter_by(study=study, position=0)))
+
+
+def copy_blobs(connection: Connection, source: str, target: str, names: Collection[str]) -> None:
+    parts = select(literal(target), *list(chunks.c)[1:]).where(
+        chunks.c.study == source, chunks.c.name.in_(names)
+    )
+    connection.execute(insert(chunks).from_select(list(chunks.c), parts))
 
 
 def array_to_bytes(array: np.ndarray) -> bytes:

@@ -7,21 +7,28 @@ import json
 import logging
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import optuna
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, text
 
 from ...data.errors import InputError
 from ...models.settings import check_members
 from ..errors import StudyNotFound
 from ..quiet import quiet_optuna
+from ..strategy.budget import Budget
+from ..strategy.samplers import check_sampler
 from ..strategy.spec import Spec
 from . import tables
-from .blobs import write_blob
+from .blobs import blob_names, delete_blobs, read_blob, write_blob
+from .copies import CATALOG_LOCK, separate_copies
 from .database import Database
-from .record import DATASET_BLOB, ID_ATTRIBUTE, RELEASE, StudyRecord
+from .leases import live_workers
+from .record import DATASET_BLOB, NUISANCES_BLOB, RELEASE, StudyRecord
 
 if TYPE_CHECKING:
     from ...data.dataset import Dataset
@@ -29,7 +36,6 @@ if TYPE_CHECKING:
 Storage = Database | str | None
 
 MAX_NAME_LENGTH = 200
-_CATALOG_LOCK = "starnet catalog"
 
 logger = logging.getLogger(__name__)
 
@@ -39,80 +45,143 @@ def register_study(database: Database, dataset: Dataset, spec: Spec, name: str |
 
     A `name` that holds anything else is refused. Without a name, other data or settings get a new study.
     """
-    if name is not None and not (0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
-        raise InputError(f"A study's name must be 1 to {MAX_NAME_LENGTH} printable characters.")
+    if name is not None:
+        _check_name(name)
     check_members(spec.members, len(dataset.y))  # or every trial would fail alike
+    check_sampler(spec)
     fingerprint = dataset.fingerprint()
     names = [name] if name else _default_names(dataset, spec, fingerprint)
 
-    def create_or_resume(connection: Connection) -> StudyRecord:
-        for candidate in names:
+    def create_or_resume(connection: Connection) -> tuple[StudyRecord, str | None]:
+        for candidate in names if name else _with_earlier_tags(connection, names):
             if not _name_taken(database, candidate):
                 _insert(connection, database, candidate, dataset, spec, fingerprint)
-            study = _load(connection, database, candidate)
-            if not (differences := _differences(study, spec, fingerprint)) and study:
+            study = next((s for s in _load_all(connection, database) if s.name == candidate), None)
+            if not (differences := _differences(connection, study, spec, dataset, fingerprint)) and study:
                 study.check_release()
-                _set_budget(connection, study, spec)
-                return study
+                database.backend.lock(connection, study.id)  # or a worker might finish it on the old budget
+                _store_data(connection, study, dataset, fingerprint)
+                return study, _set_budget(connection, study, spec)
         raise InputError(
             f"The study {names[-1]} exists and differs in its {', '.join(differences)}. "
             "Choose another study name, or remove that one with `starnet delete`."
         )
 
-    study = database.write(create_or_resume, lock=_CATALOG_LOCK)
+    with database:
+        separate_copies(database)
+        study, notice = database.write(create_or_resume, lock=CATALOG_LOCK)
+    study.fingerprint = fingerprint
     if study.name != names[0]:
         logger.info(f"{names[0]} has other data or settings, so this study is {study.name}.")
+    if notice:
+        logger.warning(notice)
     return study
 
 
 def find_studies(storage: Storage = None, name: str | None = None) -> list[StudyRecord]:
     """All the studies; or the one called `name`; or else its realisations NAME-1, NAME-2 and so on."""
-    database = storage if isinstance(storage, Database) else Database(storage)
-    studies = database.read(lambda connection: _load_all(connection, database))
-    if not studies:
+    with storage if isinstance(storage, Database) else Database(storage) as database:
+        separate_copies(database)
+        studies = database.read(lambda connection: _load_all(connection, database))
+    by_name = {study.name: study for study in studies}
+    return [by_name[found] for found in matching(by_name, name, database)]
+
+
+def find_any_studies(storage: str | None, names: Sequence[str] | None) -> list[StudyRecord | optuna.Study]:
+    """As `find_studies` for each name, with users' own Optuna studies too."""
+    with Database(storage, plain=True) as database:
+        known = database.read(lambda _: optuna.get_all_study_names(database.optuna))
+        ours = {}
+        if database.read(tables.marked):
+            with suppress(StudyNotFound):
+                ours = {study.name: study for study in find_studies(database)}
+        wanted = dict.fromkeys(
+            found for name in names or [""] for found in matching(known, name or None, database)
+        )
+        return [
+            ours.get(name) or optuna.load_study(study_name=name, storage=database.optuna) for name in wanted
+        ]
+
+
+def matching(known: Iterable[str], name: str | None, database: Database) -> list[str]:
+    """The names that `name` stands for, in order."""
+    names = sorted(known, key=_numeric_order)
+    if not names:
         raise StudyNotFound(f"There are no studies in {database.name}. Start one with `starnet search`.")
-    if name is None:
-        return studies
-    exact = [study for study in studies if study.name == name]
-    group = [study for study in studies if re.fullmatch(rf"{re.escape(name)}-\d+", study.name)]
-    if not exact and not group:
-        raise StudyNotFound(f"There is no study {name!r} in {database.name}. It holds {_listing(studies)}.")
-    return exact or group
+    if name is None or name in names:
+        return names if name is None else [name]
+    if group := [other for other in names if re.fullmatch(rf"{re.escape(name)}-\d+", other)]:
+        return group
+    raise StudyNotFound(f"There is no study {name!r} in {database.name}. It holds {_listing(names)}.")
 
 
 def find_study(storage: Storage = None, name: str | None = None) -> StudyRecord:
     """The study called `name`, which can be left out where the database holds only one."""
     studies = find_studies(storage, name)
     if len(studies) > 1:
-        raise InputError(f"There are {len(studies)} studies: {_listing(studies)}. Name one with --study.")
+        names = _listing([study.name for study in studies])
+        raise InputError(f"There are {len(studies)} studies: {names}. Name one with --study.")
     return studies[0]
 
 
 def unfinished_studies(studies: Sequence[StudyRecord]) -> list[StudyRecord]:
-    if not studies:
-        return []
-    query = select(tables.studies.c.study).where(~tables.studies.c.finished)
-    unfinished = studies[0].database.read(lambda connection: set(connection.scalars(query)))
-    return [study for study in studies if study.id in unfinished]
+    def unfinished(connection: Connection, study: StudyRecord) -> bool:
+        with suppress(StudyNotFound):
+            return not study.row(connection).finished
+        return False
+
+    return studies[0].database.read(lambda c: [s for s in studies if unfinished(c, s)]) if studies else []
 
 
 def delete_study(study: StudyRecord) -> None:
     """Remove the study with its trials, data and models."""
-    database = study.database
+    delete_by_optuna_id(study.database, [study.optuna_id()])
 
-    def remove(connection: Connection) -> None:
-        database.optuna.delete_study(study.optuna_id())
-        _delete_rows(connection, _orphans(connection, database))
 
-    database.write(remove, lock=study.id)
+def delete_by_optuna_id(database: Database, study_ids: Sequence[int]) -> None:
+    def remove(connection: Connection, study_id: int) -> None:
+        # Workers write under these locks, so none adds a row to the study while it goes.
+        for study in tables.marked(connection):
+            if study.study_id == study_id:
+                database.backend.lock(connection, study.id)
+        connection.execute(text("UPDATE trials SET number = number WHERE study_id = :id"), {"id": study_id})
+        with suppress(KeyError):  # someone else was quicker
+            database.optuna.delete_study(study_id)
+        _delete_orphans(connection)
+
+    with database:
+        separate_copies(database)
+        for study_id in study_ids:
+            database.write(partial(remove, study_id=study_id), lock=CATALOG_LOCK)
+        database.scrub()
+
+
+def rename_by_optuna_id(database: Database, study_id: int, name: Any) -> None:
+    """In place, which Optuna's interface cannot do, so that the study's workers carry on."""
+    _check_name(name)
+
+    def rename(connection: Connection) -> None:
+        if _name_taken(database, name):
+            raise InputError("Study name already exists.")
+        statement = text("UPDATE studies SET study_name = :name WHERE study_id = :id")
+        if connection.execute(statement, {"name": name, "id": study_id}).rowcount == 0:
+            raise StudyNotFound("The study was deleted.")
+
+    database.write(rename, lock=CATALOG_LOCK)
 
 
 def sweep(database: Database) -> int:
-    """Remove what studies deleted through Optuna or the dashboard left behind, and count them."""
-    orphans = database.read(lambda connection: _orphans(connection, database))
-    if orphans:
-        database.write(lambda connection: _delete_rows(connection, orphans))
-    return len(orphans)
+    """Remove what studies deleted through Optuna left behind, and count them."""
+    if not database.read(_orphans):
+        return 0
+    removed = database.write(_delete_orphans, lock=CATALOG_LOCK)
+    database.scrub()
+    return removed
+
+
+def _check_name(name: object) -> None:
+    if not (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable()):
+        raise InputError(f"A study's name must be 1 to {MAX_NAME_LENGTH} printable characters.")
 
 
 def _default_names(dataset: Dataset, spec: Spec, fingerprint: str) -> list[str]:
@@ -124,6 +193,14 @@ def _default_names(dataset: Dataset, spec: Spec, fingerprint: str) -> list[str]:
     return [f"{stem}{suffix}", f"{stem}-{tag}{suffix}"]
 
 
+def _with_earlier_tags(connection: Connection, names: list[str]) -> list[str]:
+    """An earlier release may have given the same search another tag."""
+    before, _, after = re.split(r"(-v[0-9a-f]{6})(?=(?:-\d+)?$)", names[1])
+    tagged = re.compile(f"{re.escape(before)}-v[0-9a-f]{{6}}{after}")
+    earlier = [study.study_name for study in tables.marked(connection) if tagged.fullmatch(study.study_name)]
+    return [names[0], *earlier, names[1]]
+
+
 def _name_taken(database: Database, name: str) -> bool:
     try:
         database.optuna.get_study_id_from_name(name)
@@ -132,10 +209,15 @@ def _name_taken(database: Database, name: str) -> bool:
     return True
 
 
-def _differences(study: StudyRecord | None, spec: Spec, fingerprint: str) -> list[str]:
+def _differences(
+    connection: Connection, study: StudyRecord | None, spec: Spec, dataset: Dataset, fingerprint: str
+) -> list[str]:
     if study is None:
         return ["origin (it was not made by starnet in this database)"]
-    return ["data"] * (study.fingerprint != fingerprint) + spec.differences(study.spec)
+    same_data = study.fingerprint == fingerprint
+    if not same_data and dataset.unobserved and (stored := read_blob(connection, study.id, DATASET_BLOB)):
+        same_data = dataset.completes(type(dataset).from_bytes(stored))
+    return ["data"] * (not same_data) + spec.differences(study.spec)
 
 
 def _insert(
@@ -143,15 +225,25 @@ def _insert(
 ) -> None:
     study_id = uuid.uuid4().hex
     with quiet_optuna():
-        study = optuna.create_study(storage=database.optuna, study_name=name, direction="maximize")
+        direction = "maximize" if spec.objective == "oob_r2" else "minimize"
+        study = optuna.create_study(storage=database.optuna, study_name=name, direction=direction)
         study.set_metric_names([spec.metric])
     about = _about(dataset)
     for key in ("source", "realisation", "simulated"):  # for those who hold only the Optuna study
         study.set_user_attr(key, about[key])
-    study.set_user_attr(ID_ATTRIBUTE, study_id)
+    study.set_user_attr(tables.ID_ATTRIBUTE, study_id)
     row = {"release": RELEASE, "fingerprint": fingerprint, "about": about, "spec": spec.to_json()}
-    connection.execute(insert(tables.studies), {"study": study_id, **row})
-    write_blob(connection, study_id, DATASET_BLOB, dataset.to_bytes())
+    connection.execute(insert(tables.studies), {"study": study_id, "origin": study_id, **row})
+
+
+def _store_data(connection: Connection, study: StudyRecord, dataset: Dataset, fingerprint: str) -> None:
+    """A copy from another database lacks them, and a study of format 1 lacks the rows with no outcome."""
+    if study.fingerprint != fingerprint:
+        delete_blobs(connection, study.id, [DATASET_BLOB, NUISANCES_BLOB])
+        study.update(connection, fingerprint=fingerprint)
+    if DATASET_BLOB not in blob_names(connection, study.id):
+        write_blob(connection, study.id, DATASET_BLOB, dataset.to_bytes())
+    tables.describe_for_copies(connection, study.id, study.trials.study_id)
 
 
 def _about(dataset: Dataset) -> dict[str, Any]:
@@ -162,50 +254,56 @@ def _about(dataset: Dataset) -> dict[str, Any]:
         "rows": dataset.x.shape[0],
         "features": dataset.x.shape[1],
         "treated": int(dataset.treated.sum()),
+        "arms": list(zip(dataset.schema.arms, np.bincount(dataset.arm).tolist(), strict=True)),
         "binary": bool(dataset.schema.binary),
         "has_test": dataset.test is not None,
     }
 
 
-def _set_budget(connection: Connection, study: StudyRecord, spec: Spec) -> None:
-    budget, row = spec.budget_for(study.about["rows"], study.about["features"]), study.row(connection)
-    if (row.max_trials, row.max_work) != (budget.trials, budget.work):
-        study.database.backend.lock(connection, study.id)  # or a worker might finish it on the old one
-        values = {"max_trials": budget.trials, "max_work": budget.work, "finished": False}
-        connection.execute(update(tables.studies).where(tables.studies.c.study == study.id), values)
-
-
-def _load(connection: Connection, database: Database, name: str) -> StudyRecord | None:
-    attributes = database.optuna.get_study_user_attrs(database.optuna.get_study_id_from_name(name))
-    query = select(tables.studies).where(tables.studies.c.study == attributes.get(ID_ATTRIBUTE))
-    row = connection.execute(query).first()
-    return None if row is None else StudyRecord(database, name, row)
+def _set_budget(connection: Connection, study: StudyRecord, spec: Spec) -> str | None:
+    """Returns what the user should know, if the new budget is not simply larger."""
+    row = study.row(connection)
+    old, new = (
+        Budget(row.max_trials, row.max_work),
+        spec.budget_for(study.about["rows"], study.about["features"]),
+    )
+    if old == new:
+        return None
+    begun = bool(study.trials.read(connection))
+    at_work = any(study.id in worker.studies for worker in live_workers(connection, study.database))
+    if at_work and not row.finished and not new.covers(old):
+        return f"{study.name} is running with a budget of {old}, which stays. Stop its workers to set {new}."
+    study.update(connection, max_trials=new.trials, max_work=new.work, ended_at=None, closer=None)
+    cut = begun and not row.finished and not new.covers(old)
+    return f"The budget of {study.name} changes from {old} to {new}." if cut else None
 
 
 def _load_all(connection: Connection, database: Database) -> list[StudyRecord]:
     rows = {row.study: row for row in connection.execute(select(tables.studies))}
-    ids = {
-        study.study_name: study.user_attrs.get(ID_ATTRIBUTE) for study in database.optuna.get_all_studies()
-    }
-    names = sorted((name for name in ids if ids[name] in rows), key=_numeric_order)
-    return [StudyRecord(database, name, rows[ids[name]]) for name in names]
+    return [
+        StudyRecord(database, study.study_name, rows.pop(study.id), study.study_id)
+        for study in tables.marked(connection)
+        if study.id in rows
+    ]
 
 
 def _numeric_order(name: str) -> str:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
 
 
-def _orphans(connection: Connection, database: Database) -> set[str]:
+def _orphans(connection: Connection) -> set[str]:
     stored = set(connection.scalars(select(tables.studies.c.study)))
     stored |= set(connection.scalars(select(tables.chunks.c.study).distinct()))
-    return stored - {study.user_attrs.get(ID_ATTRIBUTE) for study in database.optuna.get_all_studies()}
+    return stored - {study.id for study in tables.marked(connection)}
 
 
-def _delete_rows(connection: Connection, study_ids: set[str]) -> None:
-    for table in (tables.trials, tables.chunks, tables.studies):
-        connection.execute(delete(table).where(table.c.study.in_(study_ids)))
+def _delete_orphans(connection: Connection) -> int:
+    orphans = _orphans(connection)
+    for table in (tables.chunks, tables.studies):
+        connection.execute(delete(table).where(table.c.study.in_(orphans)))
+    return len(orphans)
 
 
-def _listing(studies: list[StudyRecord]) -> str:
-    names = ", ".join(study.name for study in studies[:8])
-    return names if len(studies) <= 8 else f"{names} and {len(studies) - 8} more"
+def _listing(names: list[str]) -> str:
+    shown = ", ".join(names[:8])
+    return shown if len(names) <= 8 else f"{shown} and {len(names) - 8} more"

@@ -9,26 +9,37 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import optuna
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, text
 
 from ...data.errors import InputError, StarnetError
-from ..errors import StorageError, StudyNotFound
-from ..strategy.pruning import MarginPruner
+from ..errors import StudyNotFound
 from ..strategy.selection import ranked
 from ..strategy.spec import Spec
 from ..trial import Entry
 from . import tables
 from .blobs import read_blob
 from .database import Database
-from .ledger import Ledger
+from .trials import Trials, trial_ids
 
 if TYPE_CHECKING:
     from ...data.dataset import Dataset
 
 RELEASE = version("starnet-search")
-ID_ATTRIBUTE = "starnet_id"
 DATASET_BLOB = "dataset"
 NUISANCES_BLOB = "nuisances"
+ANSWER_BLOBS = ("answer", "answer model", "answer outcomes")
+
+# Finished: its answer is stored, it has the trials that it ended with, and none was queued since.
+_STANDING = text(f"""
+    SELECT study_id, study_name, max_trials, max_work, ended_at, closer,
+        closer IS NULL
+        AND EXISTS (SELECT 1 FROM trials t WHERE t.study_id = s.study_id AND number = ended_at - 1)
+        AND NOT EXISTS (
+            SELECT 1 FROM trials t WHERE t.study_id = s.study_id AND number >= ended_at AND state = 'WAITING'
+        ) AS finished
+    FROM starnet_studies, studies s JOIN study_user_attributes USING (study_id)
+    WHERE study = :id AND key = '{tables.ID_ATTRIBUTE}' AND value_json = :quoted ORDER BY study_id LIMIT 1
+""")
 
 
 def model_blob(number: int) -> str:
@@ -44,17 +55,22 @@ def partial_blobs(number: int) -> tuple[str, str]:
     return f"partial model {number}", f"partial outcomes {number}"
 
 
+def trial_blobs(number: int) -> list[str]:
+    return [model_blob(number), outcomes_blob(number), *partial_blobs(number)]
+
+
 class StudyRecord:
     """A study's rows in the database: its settings, its trials, its data and its best models."""
 
-    def __init__(self, database: Database, name: str, row: Row) -> None:
+    def __init__(self, database: Database, name: str, row: Row, optuna_id: int = -1) -> None:
         self.database = database
         self.name = name
         self.id: str = row.study
         self.release: str = row.release
         self.fingerprint: str = row.fingerprint
         self.about: dict[str, Any] = row.about
-        self.ledger = Ledger(self.id)
+        self.trials = Trials(optuna_id, row.origin)
+        self._added: dict[int, optuna.trial.FrozenTrial] = {}
         self._row = row
 
     @cached_property
@@ -67,8 +83,7 @@ class StudyRecord:
     @cached_property
     def study(self) -> optuna.Study:
         """The plain Optuna study."""
-        pruner = MarginPruner(self.spec.pruning, self.about["rows"])
-        return optuna.load_study(study_name=self.name, storage=self.database.optuna, pruner=pruner)
+        return optuna.load_study(study_name=self.name, storage=self.database.optuna)
 
     @property
     def file_stem(self) -> str:
@@ -82,7 +97,21 @@ class StudyRecord:
             raise StarnetError(f"{self._other_release} Their trials may differ, so install {self.release}.")
 
     def entries(self) -> list[Entry]:
-        return self.database.read(self.ledger.read)
+        """The search's trials, and those queued for it."""
+        return self.database.read(self.read)[1]
+
+    def added_by_hand(self) -> list[optuna.trial.FrozenTrial]:
+        """The other trials. They have no model, and their values are anyone's word."""
+
+        def read(connection: Connection) -> list[optuna.trial.FrozenTrial]:
+            ours = {entry.number for entry in self.read(connection)[1]}
+            ids = trial_ids(connection, self.trials.study_id) if len(ours) < self.trials.count else {}
+            for number in ids.keys() - ours:
+                if number not in self._added or not self._added[number].state.is_finished():
+                    self._added[number] = self.database.optuna.get_trial(ids[number])
+            return [self._added[number] for number in sorted(ids.keys() - ours)]
+
+        return self.database.read(read)
 
     def best(self) -> Entry:
         entries = self.entries()
@@ -94,7 +123,10 @@ class StudyRecord:
 
     def best_trial(self) -> optuna.trial.FrozenTrial:
         number, storage = self.best().number, self.database.optuna
-        return self.database.read(lambda _: storage.get_trial(self.trial_id(number)))
+        find = storage.get_trial_id_from_study_id_trial_number
+        return self.database.read(
+            lambda connection: storage.get_trial(find(self.row(connection).study_id, number))
+        )
 
     def dataset(self) -> Dataset:
         """The encoded rows, read from the database at each call."""
@@ -102,41 +134,36 @@ class StudyRecord:
 
         content = self.blob(DATASET_BLOB)
         if content is None:
-            raise StudyNotFound(f"The data of {self.name} are no longer in {self.database.name}.")
+            self.optuna_id()  # which says so if the study was deleted
+            raise StudyNotFound(
+                f"{self.name} is a copy from another database, and Optuna copies no data or models. "
+                f"To bring the data, run its search again with --study {self.name} and this --storage."
+            )
         return Dataset.from_bytes(content)
 
     def blob(self, name: str) -> bytes | None:
         return self.database.read(lambda connection: read_blob(connection, self.id, name))
 
     def row(self, connection: Connection) -> Row:
-        """The parts of the study's record that change: its budget and whether it has finished."""
-        columns = tables.studies.c
-        query = select(columns.max_trials, columns.max_work, columns.finished).where(columns.study == self.id)
-        if (row := connection.execute(query).first()) is None:
+        """What changes: the budget, whether it has finished, and its id and name in Optuna."""
+        if (
+            row := connection.execute(_STANDING, {"id": self.id, "quoted": json.dumps(self.id)}).first()
+        ) is None:
             raise StudyNotFound(f"The study {self.name} was deleted.")
+        if (row.study_id, row.study_name) != (self.trials.study_id, self.name):
+            self.name, self.trials, self._added = row.study_name, Trials(row.study_id, self._row.origin), {}
+            vars(self).pop("study", None)
         return row
 
-    def optuna_id(self) -> int:
-        """Optuna's id for the study, following it if it was renamed in the dashboard."""
-        storage = self.database.optuna
-        try:
-            study_id = storage.get_study_id_from_name(self.name)
-            if storage.get_study_user_attrs(study_id).get(ID_ATTRIBUTE) == self.id:
-                return study_id
-        except KeyError:
-            pass
-        for study in storage.get_all_studies():
-            if study.user_attrs.get(ID_ATTRIBUTE) == self.id:
-                self.name = study.study_name
-                vars(self).pop("study", None)
-                return storage.get_study_id_from_name(self.name)
-        raise StudyNotFound(f"The study {self.name} was deleted.")
+    def read(self, connection: Connection) -> tuple[Row, list[Entry]]:
+        row = self.row(connection)
+        return row, self.trials.read(connection)
 
-    def trial_id(self, number: int) -> int:
-        try:
-            return self.database.optuna.get_trial_id_from_study_id_trial_number(self.optuna_id(), number)
-        except KeyError:
-            raise StorageError(f"Trial {number} of {self.name} is missing from Optuna's tables.") from None
+    def update(self, connection: Connection, **values: Any) -> None:
+        connection.execute(tables.studies.update().filter_by(study=self.id).values(values))
+
+    def optuna_id(self) -> int:
+        return self.database.read(self.row).study_id
 
     @property
     def _other_release(self) -> str:

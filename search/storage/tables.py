@@ -1,10 +1,28 @@
-"""The tables kept beside Optuna's own.
+"""The tables kept beside Optuna's own, for what it lacks: a study's data and models, and workers' leases.
 
 Rows belong to a study's `id`, a UUID that is also one of its user attributes. Optuna's own ids and
-names will not do: SQLite reuses the ids, and the dashboard renames a study by copying it.
+names will not do: optuna-dashboard renames a study by copying it.
 """
 
-from sqlalchemy import JSON, Boolean, Column, Double, Integer, LargeBinary, MetaData, String, Table, Text
+import json
+
+from sqlalchemy import (
+    JSON,
+    Column,
+    Connection,
+    Double,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Row,
+    String,
+    Table,
+    Text,
+    text,
+)
+
+ID_ATTRIBUTE = "starnet_id"
+DESCRIPTION = ("release", "fingerprint", "about", "spec", "origin")
 
 metadata = MetaData()
 
@@ -20,24 +38,11 @@ studies = Table(
     Column("spec", Text, nullable=False),
     Column("max_trials", Integer),
     Column("max_work", Double),
-    Column("finished", Boolean, nullable=False, default=False),
-)
-
-# One row per Optuna trial, written in the same transaction: all that scheduling needs, cheap to read.
-trials = Table(
-    "starnet_trials",
-    metadata,
-    Column("study", String(32), primary_key=True),
-    Column("number", Integer, primary_key=True, autoincrement=False),
-    Column("configuration", Text, nullable=False),
-    Column("state", String(8), nullable=False),
-    Column("worker", String(32)),
-    Column("failures", Integer, nullable=False, default=0),
-    Column("reason", Text),
-    Column("score", Double),
-    Column("work", Double, nullable=False),
-    Column("seconds", Double),
-    Column("members", Integer, nullable=False, server_default="0"),
+    Column(
+        "origin", String(32)
+    ),  # the id that its trials bear: its own, or that of the study it is a copy of
+    Column("ended_at", Integer),  # the number of trials that it had when nothing was left to train
+    Column("closer", String(32)),  # the worker that is storing its answer
 )
 
 workers = Table(
@@ -49,6 +54,7 @@ workers = Table(
     Column("pid_space", Text),
     Column("device", Text, nullable=False),
     Column("expires", Double, nullable=False),  # Unix time, by the database's clock
+    Column("studies", Text, nullable=False),  # the ids of those that it serves
 )
 
 chunks = Table(
@@ -61,3 +67,23 @@ chunks = Table(
     Column("sha256", String(64), nullable=False),
     Column("content", LargeBinary, nullable=False),
 )
+
+
+def marked(connection: Connection) -> list[Row]:
+    """The Optuna studies that bear an id, oldest first. Of several with the same id, the later are copies."""
+    query = (
+        "SELECT study_id, study_name, substr(value_json, 2, 32) AS id FROM studies "
+        f"JOIN study_user_attributes USING (study_id) WHERE key = '{ID_ATTRIBUTE}' ORDER BY study_id"
+    )
+    return list(connection.execute(text(query)))
+
+
+def describe_for_copies(connection: Connection, study: str, optuna_id: int) -> None:
+    """Keep the settings in a system attribute too, which goes with a copy into another database."""
+    statement = (
+        "INSERT INTO study_system_attributes (study_id, key, value_json) VALUES (:id, 'starnet', :content) "
+        "ON CONFLICT DO NOTHING"
+    )
+    if row := connection.execute(studies.select().filter_by(study=study)).first():
+        content = json.dumps({name: getattr(row, name) for name in DESCRIPTION})
+        connection.execute(text(statement), {"id": optuna_id, "content": content})

@@ -44,6 +44,7 @@ def without_password(message: str, url: URL) -> str:
     return message
 
 
-def strip_password(text: str) -> str:
-    """The text with no password left in any URL, however malformed that is."""
-    return re.sub(r"(://[^:/\s]*):\S+(?=@)|(?<=password=)[^&\s]+", r"\1", text)
+def strip_password(text: str, mask: str = "") -> str:
+    """The text with no password left in any URL, however malformed that is; a `mask` shows where one was."""
+    text = re.sub(r"(://[^:/\s]*):\S+(?=@)", rf"\1:{mask}" if mask else r"\1", text)
+    return re.sub(r"(?<=password=)[^&\s]+", mask, text)

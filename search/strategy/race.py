@@ -1,11 +1,14 @@
-"""Successive halving over members: trials pause at each stage, and only the best of them go on."""
+"""Stopping trials after their first members: by successive halving, or by a margin behind the best."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..trial import Entry, State
 from .selection import best_first
 from .spec import Spec
+
+FULL_MARGIN_ROWS = 5000
 
 
 class Heat(NamedTuple):
@@ -30,3 +33,15 @@ def next_heat(spec: Spec, entries: Sequence[Entry]) -> Heat:
     completed = [entry for entry in entries if entry.state == State.COMPLETE]
     leaders = best_first([*paused, *completed])[: spec.places[stage]]
     return Heat([e for e in leaders if e.open], [entry for entry in paused if entry not in leaders])
+
+
+def trails(spec: Spec, rows: int, entries: Sequence[Entry], members: int, score: float) -> bool:
+    """Whether a score trails the best by more than a share of the variance that the best leaves unexplained.
+
+    `spec.pruning` has that share for each stage. On large tables it narrows, as the noise in a score does.
+    """
+    margins = {int(stage): margin for stage, margin in spec.pruning.items()}
+    if members not in margins:
+        return False
+    best = max((entry.merit for entry in entries if entry.state == State.COMPLETE), default=score)
+    return best - score > min(math.sqrt(FULL_MARGIN_ROWS / rows), 1) * margins[members] * (1 - best)

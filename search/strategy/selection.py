@@ -6,8 +6,8 @@ from ..trial import Entry, State
 
 
 def best_first(entries: Iterable[Entry]) -> list[Entry]:
-    """By falling score, and the earlier of two that are equal, as Optuna's `best_trial` has it."""
-    return sorted(entries, key=lambda entry: (-(entry.score or 0.0), entry.number))
+    """Best value first, and the earlier of two that are equal, as Optuna's `best_trial` has it."""
+    return sorted(entries, key=lambda entry: (-entry.merit, entry.number))
 
 
 def ranked(entries: Iterable[Entry]) -> list[Entry]:

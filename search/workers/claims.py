@@ -1,220 +1,257 @@
-"""Taking a trial, and ending it. Each step is one transaction over the ledger and Optuna's tables.
+"""Taking a trial, and ending it. Each step is one transaction, so a model is stored with its score.
 
 A step first checks that the trial is still this worker's, so one that was taken for dead can write nothing.
 """
 
-import dataclasses
-from collections.abc import Callable
+import time
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from optuna.exceptions import UpdateFinishedTrialError
-from optuna.trial import TrialState, create_trial
-from sqlalchemy import Connection, insert, update
+from optuna.trial import TrialState
+from sqlalchemy import Connection
 
-from ..errors import ClaimLost
-from ..storage import tables
+from ...data.errors import InputError, StarnetError
+from ..errors import Busy, ClaimLost
 from ..storage.blobs import delete_blobs, write_blob
-from ..storage.record import StudyRecord, model_blob, outcomes_blob, partial_blobs
+from ..storage.record import StudyRecord, model_blob, outcomes_blob, partial_blobs, trial_blobs
+from ..storage.trials import put_attributes, put_params, put_stages
 from ..strategy.budget import Budget
-from ..strategy.proposals import Proposer
-from ..strategy.race import next_heat, next_stage
+from ..strategy.proposals import Proposer, SampleFirst
+from ..strategy.race import next_heat, next_stage, trails
 from ..strategy.selection import best_first, ranked
 from ..strategy.space import Params, configuration_key
 from ..trial import Entry, Leg, Result, State
 from .heartbeat import Heartbeat
 
 MAX_FAILURES = 3
+REPORT_SECONDS = 2.0  # a quicker trial's intermediate values are written with its result
 
 
 class Claims:
     """One worker's dealings with one study."""
 
     def __init__(self, study: StudyRecord, heartbeat: Heartbeat) -> None:
-        self._study = study
-        self._heartbeat = heartbeat
-        self._database = study.database
+        self._study, self._heartbeat, self._database = study, heartbeat, study.database
         self._storage = study.database.optuna
-        self.ended_study = False  # whether it was this worker that found the study finished
+        self._seen: list[Entry] = []
+        self._stages: dict[int, float] = {}
+        self._written = 0.0
+        self.closing = False  # whether this worker is to store the study's answer, and then `close`
 
-    def take(self, proposer: Proposer, cost: Callable[[Params], float], hurry: bool = False) -> Leg | None:
-        """Claim a trial that was handed back, or a new one, or else the next in the race.
+    def take(self, proposer: Proposer, hurry: bool = False) -> Leg | None:
+        """Claim a trial that was queued or handed back, or a new one, or else the next in the race.
 
-        In a `hurry`, the best paused trial is trained to the end. With nothing left open, the study finishes.
+        In a `hurry`, the best paused trial is trained to the end.
         """
-        spec = self._study.spec
-
-        def choose(connection: Connection) -> Entry | None:
-            entries, row = self._study.ledger.read(connection), self._study.row(connection)
-            for entry in entries:
-                if entry.state == State.RUNNING and entry.worker == self._heartbeat.id:
-                    return entry  # an outage swallowed the reply to an earlier claim
-            if hurry and (paused := [entry for entry in entries if entry.paused]):
-                return self._restart(connection, best_first(paused)[0])
-            if (room := Budget(row.max_trials, row.max_work).room(entries)) is not None:
-                for entry in entries:
-                    if entry.state == State.WAITING and not entry.paused:
-                        return self._restart(connection, entry)
-                if (params := proposer.propose(entries, room)) is not None:
-                    return self._start(connection, params, cost(params))
-            entries = [entry for entry in entries if entry.paused or entry.state != State.WAITING]
-            while any(heat := next_heat(spec, entries)):
-                for entry in heat.eliminated:
-                    self._eliminate(connection, entry)
-                if heat.promoted:
-                    return self._restart(connection, heat.promoted[0])
-                entries = [entry for entry in entries if entry not in heat.eliminated]
-            if not any(entry.open for entry in entries):
-                unfinished = (tables.studies.c.study == self._study.id) & ~tables.studies.c.finished
-                ending = connection.execute(update(tables.studies).where(unfinished).values(finished=True))
-                self.ended_study = ending.rowcount > 0
+        while True:
+            try:
+                entry = self._database.write(
+                    lambda c: self._choose(c, proposer, hurry), self._study.id, flush=False
+                )
+                break
+            except SampleFirst as wanted:
+                entries, room = wanted.args
+                proposer.sample(
+                    entries, room, self._hints() if len(entries) < self._study.trials.count else []
+                )
+            except ClaimLost:  # a trial was changed by hand since it was read
+                pass
+        self._stages, self._written = {}, time.monotonic()
+        if entry is None:
             return None
-
-        entry = self._database.write(choose, lock=self._study.id)
-        return None if entry is None else Leg(entry, None if hurry else next_stage(spec, entry.members))
+        return Leg(entry, None if hurry or entry.queued else next_stage(self._study.spec, entry.members))
 
     def report(self, entry: Entry, members: int, score: float) -> bool:
         """Record the score of the first `members`, and say whether the trial should be pruned."""
+        study = self._study
 
-        def report(connection: Connection) -> bool:
-            self._change(connection, entry, state=entry.state)
-            trial_id = self._study.trial_id(entry.number)
-            # As Trial.report and should_prune, which would trip on the scores of a handed-back run.
-            self._storage.set_trial_intermediate_value(trial_id, members, score)
-            so_far = create_trial(state=TrialState.RUNNING, intermediate_values={members: score})
-            return self._study.study.pruner.prune(self._study.study, so_far)
+        def write(connection: Connection) -> None:
+            self._seen = study.read(connection)[1]
+            self._change(connection, entry, stages=self._stages)
 
-        return self._while_held(entry, report)
+        if study.spec.objective == "oob_r2":
+            self._stages[members] = score
+        if time.monotonic() - self._written > REPORT_SECONDS:
+            self._database.write(write, flush=False)
+            self._written = time.monotonic()
+        return not entry.queued and trails(study.spec, study.about["rows"], self._seen, members, score)
 
     def finish(self, entry: Entry, result: Result) -> None:
-        """Record the result. A model that ranks among the best is stored in the same transaction."""
+        """Record the result, with the model if it is paused or ranks among the best."""
+        study, objective = self._study, self._study.spec.objective
+        outcome = {name: getattr(result, name) for name in ("state", "score", "work", "seconds", "members")}
+        attributes = {"seconds": result.seconds, **result.attributes}
+        if objective != "oob_r2":
+            if objective not in attributes:
+                raise StarnetError(f"Its {objective} is not a finite number.")
+            outcome["loss"], attributes["oob_r2"] = attributes[objective], result.score
+            self._stages = {result.members: attributes[objective]} if result.state == State.WAITING else {}
 
         def record(connection: Connection) -> None:
-            others = self._study.ledger.read(connection)
-            outcome: dict[str, Any] = {
-                name: getattr(result, name) for name in ("state", "score", "work", "seconds", "members")
-            }
-            self._change(connection, entry, **outcome)
-            trial_id = self._study.trial_id(entry.number)
-            for name, value in {"seconds": result.seconds, **result.attributes}.items():
-                self._storage.set_trial_user_attr(trial_id, name, value)
-            paused = result.state == State.WAITING
-            self._storage.set_trial_state_values(
-                trial_id, TrialState[result.state], None if paused else [result.score]
-            )
-            delete_blobs(connection, self._study.id, partial_blobs(entry.number))
-            if paused:
-                for name, content in zip(
-                    partial_blobs(entry.number), (result.model, result.outcomes), strict=True
-                ):
-                    write_blob(connection, self._study.id, name, content or b"")
-            elif result.model is not None:
-                self._keep_if_best(connection, others, dataclasses.replace(entry, **outcome), result)
+            others = study.read(connection)[1]
+            done = self._change(connection, entry, attributes, self._stages, worker=None, **outcome)
+            stale, names = trial_blobs(entry.number), partial_blobs(entry.number) if done.paused else None
+            order, keep = [other.number for other in ranked([*others, done])], study.spec.keep_models
+            if entry.number in order[:keep]:
+                names = model_blob(entry.number), outcomes_blob(entry.number)
+                # Not only the next, since workers that finish together do not see each other's models.
+                stale += [
+                    f(number) for number in order[keep : keep + 64] for f in (model_blob, outcomes_blob)
+                ]
+            delete_blobs(connection, study.id, stale)
+            for name, content in zip(names or (), (result.model, result.outcomes), strict=False):
+                write_blob(connection, study.id, name, content or b"")
 
-        self._while_held(entry, record)
+        self._database.write(record)
 
     def fail(self, entry: Entry, reason: str, *, retry: bool) -> None:
-        self._database.write(lambda connection: self._record_failure(connection, entry, reason, retry))
+        def record(connection: Connection) -> None:
+            self._study.row(connection)
+            self._record_failure(connection, entry, reason, retry)
 
-    def hand_back(self) -> None:
-        """Leave whatever this worker holds for the next one. That does not count against the trial."""
+        self._database.write(record)
 
-        def release(connection: Connection) -> None:
-            for entry in self._study.ledger.read(connection):
-                if entry.state == State.RUNNING and entry.worker == self._heartbeat.id:
-                    self._release(connection, entry, State.WAITING)
+    def close(self) -> None:
+        def close(connection: Connection) -> None:
+            if self._study.row(connection).closer == self._heartbeat.id:
+                self._study.update(connection, closer=None)
 
-        self._database.write(release)
+        self._database.write(close, self._study.id)
 
-    def recover(self) -> None:
-        """Take back the trials of dead workers."""
+    def hand_back(self, connection: Connection, group: str) -> None:
+        """Leave what the workers of `group` hold for the next. That does not count against the trials."""
+        for entry in self._study.read(connection)[1]:
+            if entry.state == State.RUNNING and str(entry.worker).startswith(group):
+                with suppress(ClaimLost):
+                    self._change(connection, entry, state=State.WAITING, worker=None)
 
-        def take_back(connection: Connection) -> None:
-            running = [entry for entry in self._study.ledger.read(connection) if entry.state == State.RUNNING]
-            alive = self._heartbeat.bury_the_dead(connection)
-            for entry in running:
-                if entry.worker not in alive:
+    def recover(self) -> int:
+        """Take back the work of dead workers, and count those alive."""
+
+        def take_back(connection: Connection) -> int:
+            row, entries = self._study.read(connection)
+            alive = self._heartbeat.remove_the_dead(connection)
+            if row.closer is not None and row.closer not in alive:
+                self._study.update(connection, ended_at=None, closer=None)
+            for entry in entries:
+                if entry.state == State.RUNNING and entry.worker not in alive:
                     self._record_failure(
                         connection, entry, "Its worker died or stopped answering.", retry=True
                     )
+            return len(alive)
 
-        self._database.write(take_back)
+        return self._database.write(take_back, flush=False)
 
-    def _start(self, connection: Connection, params: Params, work: float) -> Entry:
-        distributions = self._study.spec.axes.distributions
-        template = create_trial(state=TrialState.RUNNING, params=params, distributions=distributions)
-        trial_id = self._storage.create_new_trial(self._study.optuna_id(), template)
-        number = self._storage.get_trial_number_from_id(trial_id)
-        entry = Entry(number, configuration_key(params), State.RUNNING, self._heartbeat.id, work=work)
-        connection.execute(insert(tables.trials), {"study": self._study.id, **dataclasses.asdict(entry)})
-        self._keep_lease(connection)
+    def _choose(self, connection: Connection, proposer: Proposer, hurry: bool) -> Entry | None:
+        study, me = self._study, self._heartbeat.id
+        row, self._seen = study.read(connection)
+        self.closing = row.closer == me
+        if row.finished or self._heartbeat.stopping.is_set():
+            return None
+        if (
+            entry := self._next(connection, proposer, Budget(row.max_trials, row.max_work), hurry)
+        ) is not None:
+            if row.ended_at is not None:
+                study.update(connection, ended_at=None, closer=None)
+        elif row.closer is None and not any(other.open for other in self._seen):
+            study.update(connection, ended_at=study.trials.count, closer=me)
+            self.closing = True
+        self._heartbeat.renew(connection)  # a worker that wakes from a pause may have been taken for dead
         return entry
 
-    def _restart(self, connection: Connection, entry: Entry) -> Entry:
-        self._change(connection, entry, state=State.RUNNING, worker=self._heartbeat.id)
-        with suppress(UpdateFinishedTrialError):  # ended in the dashboard: the next write finds that out
-            self._storage.set_trial_state_values(self._study.trial_id(entry.number), TrialState.RUNNING)
-        self._keep_lease(connection)
-        return dataclasses.replace(entry, state=State.RUNNING, worker=self._heartbeat.id)
+    def _next(self, connection: Connection, proposer: Proposer, budget: Budget, hurry: bool) -> Entry | None:
+        """With nothing to claim, this leaves in `_seen` the trials that may still hold the study up."""
+        entries, me = self._seen, self._heartbeat.id
+        claim: dict[str, Any] = {"state": State.RUNNING, "worker": me}
+        if held := [entry for entry in entries if entry.worker == me and entry.state == State.RUNNING]:
+            return held[0]  # an outage swallowed the reply to an earlier claim
+        if hurry and (paused := [entry for entry in entries if entry.paused]):
+            return self._change(connection, best_first(paused)[0], **claim)
+        waiting = [entry for entry in entries if entry.state == State.WAITING and not entry.paused]
+        for entry in waiting:
+            if entry.queued and (started := self._start_queued(connection, entry, proposer)):
+                return started
+        if (room := budget.room(entries)) is not None:
+            if handed_back := [entry for entry in waiting if not entry.queued]:
+                return self._change(connection, handed_back[0], **claim)
+            if (params := proposer.propose(entries, room)) is not None:
+                return self._start(connection, params, proposer.cost(params))
+        entries = [entry for entry in entries if entry not in waiting]
+        while any(heat := next_heat(self._study.spec, entries)):
+            for entry in heat.eliminated:
+                self._change(connection, entry, state=State.PRUNED)
+                if (
+                    next_stage(self._study.spec, entry.members) is not None
+                ):  # a finalist's stay, for the blend
+                    delete_blobs(connection, self._study.id, partial_blobs(entry.number))
+            if heat.promoted:
+                return self._change(connection, heat.promoted[0], **claim)
+            entries = [entry for entry in entries if entry not in heat.eliminated]
+        self._seen = entries
+        return None
 
-    def _eliminate(self, connection: Connection, entry: Entry) -> None:
-        """Prune a paused trial. The members of a finalist stay, for the blend."""
-        self._change(connection, entry, state=State.PRUNED)
-        with suppress(UpdateFinishedTrialError):
-            trial_id = self._study.trial_id(entry.number)
-            self._storage.set_trial_state_values(trial_id, TrialState.PRUNED, [entry.score or 0.0])
-        if next_stage(self._study.spec, entry.members) is not None:
-            delete_blobs(connection, self._study.id, partial_blobs(entry.number))
-
-    def _keep_lease(self, connection: Connection) -> None:
-        """A worker that wakes from a pause may have been buried, and its claim must not look dead."""
-        self._database.backend.lock(connection, self._heartbeat.id)
-        self._heartbeat.renew(connection)
-
-    def _record_failure(self, connection: Connection, entry: Entry, reason: str, retry: bool) -> None:
-        state = State.WAITING if retry and entry.failures + 1 < MAX_FAILURES else State.FAIL
-        self._release(connection, entry, state, failures=entry.failures + 1, reason=reason)
-
-    def _release(self, connection: Connection, entry: Entry, state: State, **values: Any) -> None:
-        with suppress(ClaimLost):
-            self._change(connection, entry, state=state, worker=None, **values)
-            trial_id = self._study.trial_id(entry.number)
-            if self._storage.get_trial(trial_id).state.is_finished():
-                return
-            if state == State.FAIL:
-                self._storage.set_trial_user_attr(trial_id, "failure", values["reason"])
-            self._storage.set_trial_state_values(trial_id, TrialState[state])
-
-    def _while_held(self, entry: Entry, action: Callable[[Connection], Any]) -> Any:
+    def _start(self, connection: Connection, params: Params, work: float) -> Entry:
+        trials = self._study.trials
         try:
-            return self._database.write(action)
-        except UpdateFinishedTrialError:
-            self.fail(entry, "It was ended by hand, in the dashboard or through Optuna.", retry=False)
-            raise ClaimLost from None
+            trial_id = self._storage.create_new_trial(trials.study_id)
+        except KeyError:  # renamed or deleted through Optuna just now, which the next attempt finds out
+            raise Busy from None
+        number = self._storage.get_trial_number_from_id(trial_id)
+        entry = Entry(number, configuration_key(params), State.RUNNING, self._heartbeat.id, work=work)
+        put_params(connection, trial_id, entry.params, self._study.spec.axes.recorded(entry.params))
+        trials.write(connection, trial_id, entry)
+        return entry
 
-    def _change(self, connection: Connection, entry: Entry, **values: Any) -> None:
-        """Update the trial's row, provided that it is still as `entry` has it."""
-        expected = {
-            "study": self._study.id,
-            "number": entry.number,
-            "state": entry.state,
-            "worker": entry.worker,
-        }
-        if connection.execute(update(tables.trials).filter_by(**expected).values(values)).rowcount == 0:
-            raise ClaimLost
+    def _start_queued(self, connection: Connection, entry: Entry, proposer: Proposer) -> Entry | None:
+        """Settings that cannot be trained fail the trial, with the reason."""
+        trial_id = self._lock(connection, entry)
+        trial = self._storage.get_trial(trial_id)
+        try:
+            params = proposer.fill_in(trial.system_attrs.get("fixed_params", {}) | trial.params, self._seen)
+        except InputError as error:
+            return self._record_failure(connection, entry, str(error), retry=False)
+        put_params(connection, trial_id, params, self._study.spec.axes.recorded(params))
+        settings = {"configuration": configuration_key(params), "work": proposer.cost(params)}
+        return self._change(connection, entry, state=State.RUNNING, worker=self._heartbeat.id, **settings)
 
-    def _keep_if_best(
-        self, connection: Connection, others: list[Entry], entry: Entry, result: Result
-    ) -> None:
-        keep, entries = self._study.spec.keep_models, [*others, entry]
-        order = ranked(entries)
-        kept = {other.number for other in order[:keep]}
-        if entry.number in kept:
-            for name, content in [(model_blob, result.model), (outcomes_blob, result.outcomes)]:
-                if content is not None:
-                    write_blob(connection, self._study.id, name(entry.number), content)
-            # Not only the next, since workers that finish together do not see each other's models.
-            displaced = [other.number for other in order[: keep + 64] if other.number not in kept]
-            delete_blobs(
-                connection, self._study.id, [f(n) for n in displaced for f in (model_blob, outcomes_blob)]
+    def _hints(self) -> list[Entry]:
+        """Trials added by hand steer the sampler, as in any Optuna study, and nothing else."""
+        value = "score" if self._study.spec.objective == "oob_r2" else "loss"
+        complete = [trial for trial in self._study.added_by_hand() if trial.state == TrialState.COMPLETE]
+        return [
+            replace(Entry(t.number, configuration_key(t.params), State.COMPLETE, None), **{value: t.value})
+            for t in complete
+        ]
+
+    def _record_failure(self, connection: Connection, entry: Entry, reason: str, retry: bool) -> Any:
+        again = retry and entry.failures + 1 < MAX_FAILURES
+        changes = {"state": State.WAITING if again else State.FAIL, "failures": entry.failures + 1}
+        with suppress(ClaimLost):
+            self._change(
+                connection, entry, {} if again else {"failure": reason}, worker=None, reason=reason, **changes
             )
+
+    def _lock(self, connection: Connection, entry: Entry) -> int:
+        if (trial_id := self._study.trials.lock(connection, entry)) is None:
+            raise ClaimLost
+        return trial_id
+
+    def _change(
+        self,
+        connection: Connection,
+        entry: Entry,
+        attributes: Mapping[str, Any] = {},
+        stages: Mapping[int, float] = {},
+        **changes: Any,
+    ) -> Entry:
+        """Update the trial, provided that it is still as `entry` has it."""
+        trial_id, changed = self._lock(connection, entry), replace(entry, **changes)
+        self._study.trials.write(connection, trial_id, changed)
+        put_attributes(connection, [(trial_id, name, value) for name, value in attributes.items()])
+        put_stages(connection, trial_id, stages)
+        if changed.optuna_state != entry.optuna_state:
+            values = [changed.value or 0.0] if changed.state in (State.COMPLETE, State.PRUNED) else None
+            self._storage.set_trial_state_values(trial_id, TrialState[changed.optuna_state], values)
+        return changed

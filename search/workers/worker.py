@@ -9,8 +9,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Protocol
 
+from sqlalchemy import Connection
+
 from ...data.errors import StarnetError
 from ..errors import ClaimLost, StorageError, StudyNotFound
+from ..storage import leases
 from ..storage.database import Database
 from ..storage.record import StudyRecord
 from ..strategy.proposals import Proposer
@@ -19,9 +22,8 @@ from ..trial import Entry, Leg, Result, State
 from .claims import Claims
 from .heartbeat import Heartbeat
 
-OUTAGE_SECONDS = 600.0
 POLL_SECONDS = 0.25
-RECOVERY_SECONDS = 2.0
+RECOVERY_SECONDS = 1.0  # between one worker's search for the dead and another's
 HAND_BACK_SECONDS = 1.0
 CRASHED_TRIALS_IN_A_ROW = 5
 
@@ -58,30 +60,33 @@ class Worker:
         device: str = "cpu",
         deadline: float | None = None,
         on_progress: OnProgress | None = None,
+        group: str = "",
     ) -> None:
         self.trials_run = 0
         self._database = database
         self._make_objective = make_objective
         self._deadline = self._move_on_at = math.inf if deadline is None else deadline
         self._on_progress = on_progress or (lambda study, fraction: None)
-        self._heartbeat = Heartbeat(database, device)
-        self._claims: Claims | None = None
+        self._heartbeat = Heartbeat(database, device, group)
+        self._studies: Sequence[StudyRecord] = ()
         self._loaded: tuple[str, Objective, Proposer] | None = None
         self._crashed: set[tuple[str, int]] = set()  # since the last trial that ran to its end
         self._nothing_to_claim: dict[str, object] = {}
 
     @contextmanager
-    def running(self) -> Iterator["Worker"]:
-        patience, self._database.patience = self._database.patience, OUTAGE_SECONDS
-        try:
-            self._heartbeat.start()
-            yield self
-        finally:
-            self._database.patience = patience
-            # In a thread, so that a locked or unreachable database cannot hold up Ctrl-C.
-            leaving = threading.Thread(target=self._leave, name="starnet hand-back", daemon=True)
-            leaving.start()
-            leaving.join(HAND_BACK_SECONDS)
+    def running(self, whole_group: str | None = None) -> Iterator["Worker"]:
+        """At the end it also hands back for the `whole_group`, whose other workers must have stopped."""
+        with self._database.patient():
+            try:
+                self._heartbeat.beat()
+                self._heartbeat.thread.start()
+                yield self
+            finally:
+                self.leave(whole_group)
+
+    def leave(self, whole_group: str | None = None) -> None:
+        self._heartbeat.stopping.set()
+        hand_back(self._database, self._studies, whole_group or self._heartbeat.id)
 
     def serve(self, studies: Sequence[StudyRecord]) -> None:
         """Work until every study has finished. Others' trials are waited for, since their workers may die."""
@@ -90,7 +95,8 @@ class Worker:
 
     def visit(self, studies: Sequence[StudyRecord]) -> list[StudyRecord]:
         """Run every trial that can be claimed now, and return the studies that are not over."""
-        remaining = []
+        self._studies, remaining = studies, []
+        self._heartbeat.studies = " ".join(study.id for study in studies)
         for place, study in enumerate(studies):
             now = time.time()
             self._move_on_at = now + (self._deadline - now) / (len(studies) - place)
@@ -99,48 +105,47 @@ class Worker:
         return remaining
 
     def _visit(self, study: StudyRecord) -> bool:
+        claims = Claims(study, self._heartbeat)
         try:
-            if not self._finished(study):
-                self._drain(study)
+            if not self._database.read(study.row).finished:
+                self._drain(study, claims)
             self._on_progress(study, 0.0)
-            return self._finished(study)
+            return self._database.read(study.row).finished
         except _OutOfTime:
-            self._hand_back()
+            with suppress(StudyNotFound):
+                self._database.write(lambda connection: claims.hand_back(connection, self._heartbeat.id))
         except StudyNotFound as error:
-            logger.warning(error)
+            if self._nothing_to_claim.get(study.id) != str(error):  # a waiting worker says it once
+                logger.warning(error)
+            self._nothing_to_claim[study.id] = str(error)
         return True
 
-    def _finished(self, study: StudyRecord) -> bool:
-        return self._database.read(study.row).finished
-
-    def _drain(self, study: StudyRecord) -> None:
+    def _drain(self, study: StudyRecord, claims: Claims) -> None:
         study.check_release()
         self._check_time(study)
-        claims = self._claims = Claims(study, self._heartbeat)
-        claims.recover()
-        recovered = time.monotonic()
-        # Asking costs a load of the data and a run of the sampler, so ask again only after a change.
-        situation = self._situation(study)
+        recover_at = claims.recover() * RECOVERY_SECONDS + time.monotonic()
+        # Asking costs a load of the data, so ask again only after a change.
+        situation = self._database.read(study.read)
         if self._nothing_to_claim.get(study.id) == situation:
             return
         objective, proposer = self._load(study)
-        while leg := claims.take(proposer, objective.cost, hurry=time.time() > self._move_on_at):
+        while leg := claims.take(proposer, hurry=time.time() > self._move_on_at):
             self._run(study, claims, objective, leg)
             self._check_time(study)
-            if time.monotonic() - recovered > RECOVERY_SECONDS:
-                claims.recover()
-                recovered = time.monotonic()
+            if time.monotonic() > recover_at:
+                recover_at = claims.recover() * RECOVERY_SECONDS + time.monotonic()
         self._nothing_to_claim[study.id] = situation
-        if claims.ended_study:
-            objective.conclude()
+        if claims.closing:
+            self._conclude(study, objective)
+            claims.close()
 
-    def _situation(self, study: StudyRecord) -> object:
-        return self._database.read(
-            lambda c: (
-                tuple(study.row(c)),
-                [(e.state, e.worker, e.failures, e.members) for e in study.ledger.read(c)],
-            )
-        )
+    def _conclude(self, study: StudyRecord, objective: Objective) -> None:
+        try:
+            objective.conclude()
+        except (StorageError, StudyNotFound):
+            raise
+        except Exception as error:  # the next worker would fare no better
+            logger.warning(f"The answer of {study.name} could not be stored: {error}")
 
     def _load(self, study: StudyRecord) -> tuple[Objective, Proposer]:
         if self._loaded is None or self._loaded[0] != study.id:
@@ -188,14 +193,29 @@ class Worker:
         if late and any(entry.state == State.COMPLETE for entry in study.entries()):
             raise _OutOfTime
 
-    def _hand_back(self) -> None:
-        if self._claims is not None:
-            with suppress(StudyNotFound):
-                self._claims.hand_back()
 
-    def _leave(self) -> None:
-        with suppress(StorageError):  # the lease lapses instead
-            try:
-                self._hand_back()
-            finally:
-                self._heartbeat.stop()
+def hand_back(database: Database, studies: Sequence[StudyRecord], group: str) -> None:
+    """End the leases of the workers whose ids begin with `group`, and leave their trials for others.
+
+    In a thread, so that a locked or unreachable database cannot hold up Ctrl-C. Once begun, it is waited for.
+    """
+    begun = threading.Event()
+
+    def release(connection: Connection) -> None:
+        workers = [row.worker for row in leases.all_workers(connection, database)]
+        begun.set()
+        for study in studies:
+            with suppress(StudyNotFound):
+                if not study.row(connection).finished:
+                    Claims(study, Heartbeat(database, "")).hand_back(connection, group)
+        leases.end_leases(connection, [worker for worker in workers if worker.startswith(group)])
+
+    def attempt() -> None:
+        with suppress(StorageError):  # the leases lapse instead
+            database.write(release)
+        begun.set()
+
+    leaving = threading.Thread(target=attempt, name="starnet hand-back", daemon=True)
+    leaving.start()
+    if begun.wait(HAND_BACK_SECONDS):
+        leaving.join(10 * HAND_BACK_SECONDS)

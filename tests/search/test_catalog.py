@@ -24,7 +24,7 @@ def run(study):
 
 
 def owners(database):
-    ours = (tables.studies, tables.trials, tables.chunks)
+    ours = (tables.studies, tables.chunks)
     return database.read(lambda c: {owner for table in ours for owner in c.scalars(select(table.c.study))})
 
 

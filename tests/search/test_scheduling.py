@@ -7,7 +7,6 @@ import optuna
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from optuna.trial import TrialState, create_trial
 
 from benchmarks.dummy_worker import DummyObjective, dummy_score
 from starnet.data.errors import StarnetError
@@ -15,8 +14,8 @@ from starnet.search import Spec, create_study, delete_study, load_preset
 from starnet.search.status import read_status
 from starnet.search.storage.record import partial_blobs
 from starnet.search.strategy.budget import Budget
-from starnet.search.strategy.proposals import FAILURES_IN_A_ROW, Proposer
-from starnet.search.strategy.pruning import MarginPruner
+from starnet.search.strategy.proposals import FAILURES_IN_A_ROW, Proposer, SampleFirst
+from starnet.search.strategy.race import trails
 from starnet.search.strategy.space import configuration_key
 from starnet.search.trial import Entry, Result, State
 from starnet.search.trial_table import trial_records
@@ -44,8 +43,16 @@ def in_order(*widths, **options):
     return Spec(WIDTHS, portfolio=[{"width": width} for width in widths], sampler="portfolio", **options)
 
 
+def propose(proposer, entries, room):
+    try:
+        return proposer.propose(entries, room)
+    except SampleFirst:
+        proposer.sample(entries, room)
+        return proposer.propose(entries, room)
+
+
 def states(study):
-    assert [entry.state for entry in study.entries()] == [trial.state.name for trial in study.study.trials]
+    assert [entry.optuna_state for entry in study.entries()] == [t.state.name for t in study.study.trials]
     return [entry.state for entry in study.entries()]
 
 
@@ -71,6 +78,7 @@ def test_the_list_of_trials_agrees_with_optuna(url, new_study):
     serve(study := new_study(url, in_order(1, 2, 4)))
     assert trial_records(study) == [
         {"number": t.number, "state": "COMPLETE", "oob_r2": t.value, **t.params, **t.user_attrs}
+        | {"weight": float(t.number == study.study.best_trial.number)}
         for t in sorted(study.study.trials, key=lambda t: -t.value)
     ]
 
@@ -81,7 +89,7 @@ def test_tpe_moves_towards_better_scores():
     )
     entries = []
     for number in range(40):
-        params = proposer.propose(entries, room=1)
+        params = propose(proposer, entries, room=1)
         entries.append(
             Entry(number, configuration_key(params), "COMPLETE", None, score=-abs(params["l2"] - 0.8))
         )
@@ -100,7 +108,7 @@ def test_only_the_first_trial_may_overspend(work, seed, sampler):
     proposer = Proposer(Spec({**WIDTHS, "layers": [1, 2]}, sampler=sampler, seed=seed), lambda p: p["width"])
     entries = []
     while (room := Budget(work=work).room(entries)) is not None and (
-        params := proposer.propose(entries, room)
+        params := propose(proposer, entries, room)
     ):
         key = configuration_key(params)
         entries.append(
@@ -129,10 +137,8 @@ def test_pruning_margins_are_shares_of_the_unexplained_variance(url, new_study):
 
 @pytest.mark.parametrize(("rows", "pruned"), [(100, False), (5000, False), (500_000, True)])
 def test_pruning_margins_narrow_on_large_tables(rows, pruned):
-    study = optuna.create_study(direction="maximize")
-    study.add_trial(create_trial(value=0.8))
-    trailing = create_trial(state=TrialState.RUNNING, intermediate_values={8: 0.79})
-    assert MarginPruner({"8": 0.1}, rows).prune(study, trailing) == pruned
+    best = Entry(0, "{}", "COMPLETE", None, score=0.8)
+    assert trails(in_order(1, pruning={"8": 0.1}), rows, [best], 8, 0.79) == pruned
 
 
 def test_a_race_screens_every_trial_and_then_trains_only_the_leaders(url, new_study):

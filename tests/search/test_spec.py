@@ -71,7 +71,7 @@ def test_steps_given_by_the_user_fix_that_axis():
         ("[budget]\nwork = nan", "work must be"),
         ("[pruning]\nearly = 0.1", "number of members"),
         ("members = 1000000", "members must be"),
-        ("sampler = 'random'", "no sampler"),
+        ("sampler = 'annealing'", "no sampler"),
         ("width: 2", "line 1"),
     ],
 )

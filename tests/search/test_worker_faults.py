@@ -1,5 +1,6 @@
 """Real processes and a real server, with trials that only sleep so that faults can be placed inside them."""
 
+import dataclasses
 import os
 import resource
 import signal
@@ -11,6 +12,7 @@ import pytest
 from sqlalchemy import select
 
 from benchmarks.dummy_worker import dummy_score, read_log
+from starnet.search import load_preset
 from starnet.search.status import read_status
 from starnet.search.storage import tables
 from starnet.search.storage.record import model_blob
@@ -68,7 +70,7 @@ def executions(log):
 def assert_best_has_its_model(study):
     def check(connection):
         names = set(connection.scalars(select(tables.chunks.c.name)))
-        assert all(model_blob(entry.number) in names for entry in ranked(study.ledger.read(connection))[:3])
+        assert all(model_blob(entry.number) in names for entry in ranked(study.read(connection)[1])[:3])
 
     study.database.read(check)
 
@@ -178,7 +180,7 @@ def test_workers_in_other_time_zones_are_not_taken_for_dead(postgres, new_study,
 
 
 def test_a_full_disk_leaves_a_sqlite_study_resumable(sqlite_url, tmp_path, new_study, worker):
-    study = new_study(sqlite_url, trials=30)
+    study = new_study(sqlite_url, dataclasses.replace(load_preset("paper-fast"), keep_models=30), trials=30)
     limit = max(path.stat().st_size for path in tmp_path.glob("studies.db*")) + 400_000
     cramped = worker(sqlite_url, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
     message = cramped.communicate(timeout=240)[1]
