@@ -1,3 +1,3 @@
 """The commands that use what a search found."""
 
-COMMANDS = ("report", "export", "predict", "policy", "correlate", "reproduce")
+COMMANDS = ("report", "export", "predict", "evaluate", "policy", "correlate", "reproduce")

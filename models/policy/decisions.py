@@ -1,11 +1,14 @@
 """The questions about decisions that a model, a fitted search and a stored study answer."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from ...data.dataset import Dataset
+from ...data.encoding.labels import listing
 from ...data.errors import DataWarning, InputError
 from ...data.prepare import prepare_new
 from ...data.schema import Schema
@@ -60,21 +63,22 @@ class Evaluator(Predictor):
         cluster, sample_weight, propensity : as for `fit`. An unknown propensity is fitted to these rows.
         assume_new : skip the check that none of the rows was trained on.
         """
-        schema = self._fitted()[0]
-        rule = _rule_to_value(schema, policy, cost, budget, better)
-        if arm is not None and schema.arm_number(arm) == 0:
-            raise InputError(f"{schema.arms[0]!r} is the control. Name an arm to compare with it.")
-        if schema.cluster is not None and cluster is None:
+        if (clusters := self._fitted()[0].cluster) is not None and cluster is None:
             raise InputError(
-                f"The training rows came in clusters ({schema.cluster!r}), so intervals need those of these "
-                "rows. Give --cluster (in Python, cluster=). A row that stands alone is a cluster of its own."
+                f"The training rows came in clusters ({clusters!r}), so intervals need those of these rows. "
+                "Give --cluster (in Python, cluster=). A row that stands alone is a cluster of its own."
             )
         design = {"cluster": cluster, "sample_weight": sample_weight, "propensity": propensity}
-        dataset = prepare_new(schema, X, y, treatment, **design)
+        dataset, outcomes, trained_on = self._new_rows(X, y, treatment, design)
+        if trained_on is None and not assume_new:
+            raise InputError(f"This model's file is too old to know its training rows. {_IF_NEW}")
+        if trained_on and not assume_new:
+            raise InputError(f"{_TRAINED_ON} Give only rows that were held out of the search. {_IF_NEW}")
+        if arm is not None and dataset.schema.arm_number(arm) == 0:
+            raise InputError(f"{dataset.schema.arms[0]!r} is the control. Name an arm to compare with it.")
+        rule = _rule_to_value(dataset.schema, policy, cost, budget, better)
         priorities = read_priorities(dataset, compare)
-        if not assume_new:
-            self._require_new(dataset)
-        return evaluate_rows(CrossFit(dataset, self._outcomes(dataset)), arm, priorities, rule, level)
+        return evaluate_rows(CrossFit(dataset, outcomes), arm, priorities, rule, level)
 
     def score(
         self,
@@ -93,23 +97,36 @@ class Evaluator(Predictor):
                 "sklearn.set_config(enable_metadata_routing=True)."
             )
         design = {"cluster": cluster, "sample_weight": sample_weight, "propensity": propensity}
-        dataset = prepare_new(self._fitted()[0], X, y, treatment, **design)
-        if (sketch := self.training_sketch()) and sketch.overlaps(dataset):
-            warnings.warn(
-                _TRAINED_ON, DataWarning, stacklevel=2
-            )  # no error: `return_train_score` asks for it
-        return r_score(dataset, self._outcomes(dataset))
+        dataset, outcomes, trained_on = self._new_rows(X, y, treatment, design)
+        if trained_on:  # no error, since `return_train_score` asks for just this
+            warnings.warn(_TRAINED_ON, DataWarning, stacklevel=2)
+        return r_score(dataset, outcomes)
 
-    def _outcomes(self, dataset: Dataset) -> np.ndarray:
-        return self._fitted()[1].predict(dataset.x, self.n_jobs).outcomes.astype(float)
-
-    def _require_new(self, dataset: Dataset) -> None:
-        if (sketch := self.training_sketch()) is None:
-            raise InputError(
-                f"This model's file is too old to tell its training rows from new ones. {_IF_NEW}"
+    def _new_rows(
+        self, X: Any, y: Any, treatment: Any, design: dict[str, Any]
+    ) -> tuple[Dataset, np.ndarray, bool | None]:
+        """The rows, among the arms that they have; the model's outcomes; and whether any was trained on."""
+        schema, model = self._fitted()
+        present = np.unique(schema.encode_arms(pd.Series(np.ravel(treatment))))
+        arms = np.r_[0, present[present > 0]] if present.max(initial=0) else np.arange(len(schema.arms))
+        dataset = prepare_new(
+            replace(schema, arms=tuple(schema.arms[arm] for arm in arms)), X, y, treatment, **design
+        )
+        notes = [
+            f"No row has the arm {label!r}, so it is left out."
+            for label in schema.arms
+            if label not in dataset.schema.arms
+        ]
+        if schema.weight is not None and design["sample_weight"] is None:
+            notes.append(
+                f"These rows count equally, though the training rows had weights ({schema.weight!r})."
             )
-        if sketch.overlaps(dataset):
-            raise InputError(f"{_TRAINED_ON} Give only rows that were held out of the search. {_IF_NEW}")
+        sketch = self.training_sketch()
+        return (
+            replace(dataset, notes=(*dataset.notes, *notes)),
+            model.predict(dataset.x, self.n_jobs).outcomes[:, arms].astype(float),
+            None if sketch is None else sketch.overlaps(replace(dataset, arm=arms[dataset.arm])),
+        )
 
 
 class Decisions(Evaluator, Analysis):
@@ -136,7 +153,7 @@ class Decisions(Evaluator, Analysis):
         """
         fit = self.cross_fit()
         schema = fit.dataset.schema
-        found = recommend(fit, Terms.read(schema, cost, budget, better), depth, level)
+        found = recommend(fit, Terms.read(schema, cost, budget, better), depth, level, self.n_jobs)
         return Policy(schema, found, self.model_bytes()).priced_on(fit.dataset)
 
 
@@ -145,8 +162,10 @@ def _rule_to_value(
 ) -> Rule | Terms:
     if policy is None:
         return Terms.read(schema, 0 if cost is None else cost, budget, better or "higher")
-    if not (isinstance(policy, Policy) and policy.schema == schema):
+    if not (isinstance(policy, Policy) and replace(policy.schema, arms=schema.arms) == schema):
         raise InputError("That is no policy of this model. Give what its own `policy()` returned.")
+    if policy.schema.arms != schema.arms:
+        raise InputError(f"To value the policy, the rows need every arm: {listing(policy.schema.arms, 20)}.")
     if cost is not None or budget is not None or better not in (None, policy.rule.terms.better):
         raise InputError("A policy has its own cost, budget and direction. Leave those out.")
     return policy.rule

@@ -1,22 +1,20 @@
 """Choosing a rule from the training rows, and judging it on rows that did not choose it.
 
 The model's own choice is judged on out-of-bag predictions. A tree is cross-validated: each fold gets the tree
-that the other folds choose. The model saw every fold, so a tree cannot follow its effects; it follows a
-smoother that is fitted afresh each time.
+that the other folds choose. The model saw every fold, so a tree cannot follow its effects; it follows
+those of a final stage that is fitted afresh each time.
 """
 
 from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
-from sklearn.linear_model import RidgeCV
 
+from ...data.dataset import Dataset
 from ...data.errors import InputError
 from ..inference.analysis import CrossFit
 from ..inference.scores import filled_outcomes
 from ..nuisance.folds import assign_folds
-from ..nuisance.learners import boosted_trees, standardised, threads_for
-from ..sampling import sample_rows
 from .allocation import Price, Terms
 from .estimates import Estimate, Sample
 from .rule import SIMPLE, Rule, Valuation
@@ -24,7 +22,8 @@ from .tree import Leaf, predict_gains
 from .tree_search import MAX_COLUMNS, MAX_DEPTH, best_tree, bin_columns
 
 _FOLDS = 5
-_SMOOTHED_ROWS = 50_000
+_MAX_SMOOTHED_ROWS = 50_000
+_BLOCK_ROWS = 2048
 _MIN_UNITS_IN_ARM = 10
 
 
@@ -42,7 +41,9 @@ class Recommendation:
         return not isinstance(self.rule.tree, Leaf)
 
 
-def recommend(fit: CrossFit, terms: Terms, depth: int | None, level: float = 0.95) -> Recommendation:
+def recommend(
+    fit: CrossFit, terms: Terms, depth: int | None, level: float = 0.95, n_jobs: int | None = 1
+) -> Recommendation:
     """A targeted rule if it beats the best single arm on held-out rows, and otherwise that simple rule."""
     if depth is not None and not (isinstance(depth, Integral) and 1 <= depth <= MAX_DEPTH):
         raise InputError(f"A tree's depth is 1 to {MAX_DEPTH}, not {depth!r}. With none, the model chooses.")
@@ -55,7 +56,7 @@ def recommend(fit: CrossFit, terms: Terms, depth: int | None, level: float = 0.9
     ):
         notes.append(f"Targeting was not tried: it takes {_MIN_UNITS_IN_ARM} rows or clusters in each arm.")
     else:
-        targeted, chances = targeted_rule(fit, terms, depth)
+        targeted, chances = _targeted_rule(fit, terms, depth, n_jobs)
         held_out = Valuation.of(schema, sample, terms, chances[sample.rows])
         gain = Estimate(*held_out.gain.loc[SIMPLE])
         # Leaving a row out moves a flat model against it, so a loss here is no measure of anything.
@@ -72,7 +73,9 @@ def recommend(fit: CrossFit, terms: Terms, depth: int | None, level: float = 0.9
     return Recommendation(rule, valuation, tuple(shares.tolist()), advantage, level, tuple(notes))
 
 
-def targeted_rule(fit: CrossFit, terms: Terms, depth: int | None) -> tuple[Rule, np.ndarray]:
+def _targeted_rule(
+    fit: CrossFit, terms: Terms, depth: int | None, n_jobs: int | None
+) -> tuple[Rule, np.ndarray]:
     """The rule that all the rows choose, and each row's chances of the arms under one that it did not."""
     dataset, encoder = fit.dataset, fit.dataset.schema.encoder
     if depth is None:
@@ -80,10 +83,10 @@ def targeted_rule(fit: CrossFit, terms: Terms, depth: int | None) -> tuple[Rule,
         price = Price.fit(gains, dataset.weights, terms.spend, terms.budget)
         return Rule(terms, None, price), price.assign(gains, terms.spend).chances(dataset.n_arms)
 
-    columns, weights = bin_columns(encoder, dataset.x), dataset.weights
+    columns, weights = bin_columns(dataset.schema, dataset.x), dataset.weights
 
     def tree_rule(rows: np.ndarray) -> Rule:
-        gains = terms.gains(_smoothed_scores(fit, rows))
+        gains = terms.gains(_smoothed_scores(fit, rows, n_jobs))
         return Rule(terms, *best_tree(columns, rows, gains, weights[rows], depth, terms))
 
     folds, chances = assign_folds(dataset, _FOLDS, 16), np.empty(fit.scores.shape)
@@ -95,30 +98,29 @@ def targeted_rule(fit: CrossFit, terms: Terms, depth: int | None) -> tuple[Rule,
     return tree_rule(np.arange(len(folds))), chances
 
 
-def _smoothed_scores(fit: CrossFit, rows: np.ndarray) -> np.ndarray:
-    """The rows' scores, with their noise replaced by an R-learner's effects, fitted to these rows alone.
+def _smoothed_scores(fit: CrossFit, rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """The rows' outcomes by a final stage that is fitted to them alone, and given only the model's baseline.
 
-    In a large table only a sample is smoothed; the other rows' noise averages out in the leaves.
+    Scores are so noisy that the best tree for them follows chance, unless the rows are very many.
     """
-    dataset, scores, places = fit.dataset, fit.scores[rows], sample_rows(len(rows), _SMOOTHED_ROWS)
-    rows = rows[places]
-    x, arms, chances = standardised(dataset.x[rows]), dataset.arm[rows], fit.propensity.scores[rows]
-    outcomes = filled_outcomes(dataset, fit.oob_outcomes)[rows]
-    for arm in range(1, dataset.n_arms):
-        pair = (arms == 0) | (arms == arm)
-        chance = chances[:, arm] / (chances[:, 0] + chances[:, arm])
-        exposure = (arms == arm) - chance
-        residual = dataset.y[rows] - (1 - chance) * outcomes[:, 0] - chance * outcomes[:, arm]
-        weights = (dataset.weights[rows] * exposure**2)[pair]
-        effects = _regress(x[pair], residual[pair] / exposure[pair], weights / weights.mean(), x)
-        scores[places, arm] = scores[places, 0] + effects
-    return scores
+    if len(fit.dataset.y) > _MAX_SMOOTHED_ROWS:
+        return fit.scores[rows]
+    from ..final_stage.stage import fit_final_stage  # numba and torch are loaded only for a tree
+    from ..threads import ThreadPool
+
+    part, chances = _subset(fit.dataset, rows), fit.propensity.scores[rows]
+    baseline = (chances * filled_outcomes(fit.dataset, fit.oob_outcomes)[rows]).sum(axis=1, keepdims=True)
+    outcomes = baseline.repeat(part.n_arms, axis=1)
+    with ThreadPool(n_jobs) as threads:
+        stage, _ = fit_final_stage(part, outcomes, chances, 0, threads)
+    blocks = np.array_split(np.arange(len(rows)), len(rows) // _BLOCK_ROWS + 1)
+    draws = (stage.outcome_draws(part.x[block], outcomes[block], chances[block]) for block in blocks)
+    return np.concatenate([draw.mean(axis=0, dtype=float).T for draw in draws])
 
 
-def _regress(x: np.ndarray, target: np.ndarray, weights: np.ndarray, new: np.ndarray) -> np.ndarray:
-    rows = len(x)
-    trees = int(np.clip(np.sqrt(rows) / 2, 8, 60))
-    boosted = boosted_trees(trees, 4, 0, min_samples_leaf=max(10, int(np.sqrt(rows))), max_bins=63)
-    with threads_for(rows):
-        learners = RidgeCV(alphas=rows * np.logspace(-3, 1, 5)), boosted
-        return np.mean([one.fit(x, target, sample_weight=weights).predict(new) for one in learners], axis=0)
+def _subset(dataset: Dataset, rows: np.ndarray) -> Dataset:
+    cluster = None if dataset.cluster is None else np.unique(dataset.cluster[rows], return_inverse=True)[1]
+    weight = None if dataset.weight is None else dataset.weight[rows] / dataset.weight[rows].mean()
+    return Dataset(
+        dataset.x[rows], dataset.y[rows], dataset.arm[rows], dataset.schema, cluster, weight=weight
+    )

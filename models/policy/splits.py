@@ -103,13 +103,14 @@ def _level_numbers(features: np.ndarray) -> np.ndarray:
 
 
 def _level_groups(means: np.ndarray) -> list[tuple[int, ...]]:
-    """Every way to part a few levels; for many, each alone and the runs in order of each arm's gain."""
+    """Every way to part a few levels; for many, each alone and the runs in order of their gains."""
     count = len(means)
     if count <= _MAX_LEVELS_ENUMERATED:
         sides = [np.array([*side, False]) for side in product([False, True], repeat=count - 1) if any(side)]
     else:
-        ranks = means[:, 1:].argsort(axis=0, kind="stable").argsort(axis=0).T
-        sides = [*np.eye(count, dtype=bool), *(rank < cut for rank in ranks for cut in range(2, count - 1))]
+        principal = np.linalg.svd(means[:, 1:] - means[:, 1:].mean(axis=0), full_matrices=False).U[:, 0]
+        rank = principal.argsort(kind="stable").argsort()
+        sides = [*np.eye(count, dtype=bool), *(rank < cut for cut in range(2, count - 1))]
     shorter = (side if 2 * side.sum() <= count else ~side for side in sides)
     return sorted({tuple(np.flatnonzero(side).tolist()) for side in shorter})
 

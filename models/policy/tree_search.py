@@ -6,12 +6,12 @@ most promising roots, each with the best two levels below it.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations_with_replacement, pairwise
 
 import numpy as np
 
-from ...data.encoding.encoder import Encoder
+from ...data.schema import Schema
 from .allocation import Price, Terms, best_arms
 from .splits import Binned, Split
 from .tree import Branch, Leaf, Tree, leaf_arrays, pruned
@@ -19,7 +19,7 @@ from .tree import Branch, Leaf, Tree, leaf_arrays, pruned
 MAX_DEPTH = 3
 MAX_COLUMNS = 100
 _MAX_BINS, _MIN_BINS = 64, 8
-_MAX_SUMS = 8_000_000  # pairs of splits times arms, where bins can be spared
+_MAX_SUMS = 6_000_000  # pairs of bins times arms, as far as bins can be spared
 _DEEP_COLUMNS = 8
 _MAX_PRICES = 20
 _BLOCK_SPLITS = 64
@@ -28,9 +28,10 @@ _ROUNDING = 1e-9
 Charges = np.ndarray  # (arms,) what a price takes from each arm's gain, less what it takes from the control's
 
 
-def bin_columns(encoder: Encoder, x: np.ndarray) -> list[Binned]:
+def bin_columns(schema: Schema, x: np.ndarray) -> list[Binned]:
+    encoder = schema.encoder
     searched = min(len(encoder.columns), MAX_COLUMNS)
-    bins = int(np.clip(np.sqrt(_MAX_SUMS / 4) / searched, _MIN_BINS, _MAX_BINS))
+    bins = int(np.clip(np.sqrt(_MAX_SUMS / len(schema.arms)) / searched, _MIN_BINS, _MAX_BINS))
     return [
         Binned.of(number, column, x[:, block], bins)
         for number, (column, block) in enumerate(encoder.blocks())
@@ -43,7 +44,7 @@ def best_tree(
     """The best tree for `rows`, which have those `gains` and `weights`, and its price under the budget."""
     totals = np.vstack([weights, (gains[:, 1:] * weights[:, None]).T]) / weights.sum()
     node = _Node(columns, [column.bins[rows] for column in columns], totals, terms.budget is not None)
-    search, spend = node.searcher(depth), terms.spend
+    search, spend = partial(node.search, depth), terms.spend
 
     def priced(tree: Tree) -> tuple[float, Tree, Price]:
         gains, shares = leaf_arrays(tree)
@@ -95,34 +96,16 @@ class _Node:
         self._columns, self._bins = columns, bins
         self._tabulate()
         if len(columns) > MAX_COLUMNS:
-            self._keep(self._by_column(self._variation()).argsort()[-MAX_COLUMNS:])
+            self._keep(self._columns_by(self._variation())[:MAX_COLUMNS])
 
     @property
     def leaf(self) -> Leaf:
         return _leaf(self._sum)
 
-    def searcher(self, depth: int) -> Callable[[Charges], Tree]:
+    def search(self, depth: int, charges: Charges) -> Tree:
         if not self._splits:
-            return lambda _: self.leaf
-        if depth < MAX_DEPTH:
-            return lambda charges: (self._stump if depth == 1 else self._two_levels)(charges)
-        children: dict[int, list[Callable[[Charges], Tree]]] = {}
-
-        def search(charges: Charges) -> Tree:
-            roots = self._root_values(charges)[0]
-            trees = [self._two_levels(charges)]
-            # Columns that matter at the top, or that part the gains most by themselves.
-            ranks = [self._by_column(-values, np.min).argsort() for values in (roots, self._variation())]
-            chosen = list(dict.fromkeys(np.column_stack(ranks).ravel().tolist()))[:_DEEP_COLUMNS]
-            for start, stop in (self._spans[column] for column in chosen):
-                if start < stop:
-                    root = start + int(roots[start:stop].argmax())
-                    if root not in children:
-                        children[root] = [node.searcher(2) for node in self._children(root, chosen)]
-                    trees.append(Branch(self._splits[root], *(child(charges) for child in children[root])))
-            return max(trees, key=lambda tree: self._value(tree, charges))
-
-        return search
+            return self.leaf
+        return (self._one_level, self._two_levels, self._three_levels)[depth - 1](charges)
 
     def _tabulate(self) -> None:
         self._splits: list[Split] = []
@@ -150,9 +133,9 @@ class _Node:
         excess = self._yes[1:] - share * self._sum[1:, None]
         return (excess**2).sum(axis=0) / np.maximum(share * (1 - share), _ROUNDING)
 
-    def _by_column(self, values: np.ndarray, best: Callable = np.max) -> np.ndarray:
-        worst = -np.inf if best is np.max else np.inf
-        return np.array([best(values[start:stop], initial=worst) for start, stop in self._spans])
+    def _columns_by(self, values: np.ndarray) -> np.ndarray:
+        """The columns' places, in order of their best split's value."""
+        return np.argsort([-values[start:stop].max(initial=-np.inf) for start, stop in self._spans])
 
     @cached_property
     def _both(self) -> np.ndarray:
@@ -168,7 +151,7 @@ class _Node:
                 both[arm, second, first] = block.T
         return both
 
-    def _stump(self, charges: Charges) -> Tree:
+    def _one_level(self, charges: Charges) -> Tree:
         values = _best(self._yes, charges) + _best(self._sum[:, None] - self._yes, charges)
         if values[root := values.argmax()] - self._margin <= _best(self._sum, charges):
             return self.leaf
@@ -196,6 +179,18 @@ class _Node:
         holds = self._holds(root)
         yes, no = self._subtree(holds, below[0, root]), self._subtree(~holds, below[1, root])
         return Branch(self._splits[root], yes, no)
+
+    def _three_levels(self, charges: Charges) -> Tree:
+        roots, trees = self._root_values(charges)[0], [self._two_levels(charges)]
+        # In turn, columns that make good roots and those that part the gains most by themselves.
+        ranks = np.column_stack([self._columns_by(roots), self._columns_by(self._variation())])
+        chosen = list(dict.fromkeys(ranks.ravel().tolist()))[:_DEEP_COLUMNS]
+        for start, stop in (self._spans[column] for column in chosen):
+            if start < stop:
+                root = start + int(roots[start:stop].argmax())
+                below = (child.search(2, charges) for child in self._children(root, chosen))
+                trees.append(Branch(self._splits[root], *below))
+        return max(trees, key=lambda tree: self._value(tree, charges))
 
     def _subtree(self, rows: np.ndarray, split: int) -> Tree:
         if split < 0:

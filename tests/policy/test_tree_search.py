@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linprog
 
 from starnet.data.encoding.encoder import Encoder
+from starnet.data.schema import Schema
 from starnet.models.policy.allocation import Price, Terms, assign_list, draw
 from starnet.models.policy.tree import Branch, leaves, predict_gains, tree_lines
 from starnet.models.policy.tree_search import best_tree, bin_columns
@@ -16,7 +17,9 @@ from starnet.models.policy.tree_search import best_tree, bin_columns
 def search(X, gains, depth, weights=None, costs=None, budget=None):
     encoder, weights = Encoder.learn(X), np.ones(len(X)) if weights is None else weights
     x, terms = encoder.encode(X)[0], Terms("higher", costs or (0,) * gains.shape[1], budget)
-    tree, price = best_tree(bin_columns(encoder, x), np.arange(len(X)), gains, weights, depth, terms)
+    tree, price = best_tree(
+        bin_columns(Schema(encoder, False), x), np.arange(len(X)), gains, weights, depth, terms
+    )
     chances = price.assign(predict_gains(tree, encoder, x), terms.spend).chances(gains.shape[1])
     return tree, chances, encoder
 

@@ -1,0 +1,98 @@
+"""The statistics of policies, with a linear model's left-out predictions standing in for a search's."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from starnet.data.prepare import prepare
+from starnet.models import OverlapError
+from starnet.models.inference.analysis import CrossFit
+from starnet.models.policy.allocation import Terms
+from starnet.models.policy.learning import recommend
+from starnet.studies.decision.summary import decision_summary
+
+
+def cross_fit(effect, seed=0, rows=800, chance=lambda x: 0.5):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, 3))
+    treated = rng.random(rows) < chance(x)
+    y = x[:, 1] + treated * effect(x) + rng.normal(size=rows)
+    known = {"propensity": 0.5} if np.isscalar(chance(x)) else {}
+    z, outcomes = np.column_stack([np.ones(rows), x]), np.empty((rows, 2))
+    for arm, own in enumerate((~treated, treated)):
+        inverse = np.linalg.pinv(z[own])
+        outcomes[:, arm] = z @ inverse @ y[own]
+        leverage = np.einsum("ij,ji->i", z[own], inverse)
+        outcomes[own, arm] -= leverage / (1 - leverage) * (y - outcomes[:, arm])[own]
+    return CrossFit(prepare(x, y, treated, **known, screen=False), outcomes)
+
+
+def policy(fit, depth=None, **terms):
+    return recommend(fit, Terms.read(fit.dataset.schema, **terms), depth)
+
+
+@pytest.mark.parametrize(("depth", "runs", "misses"), [(None, 40, 4), (1, 4, 1)])
+def test_under_a_constant_effect_the_simple_rule_is_recommended_with_its_true_value(depth, runs, misses):
+    found = [policy(cross_fit(lambda x: 0.5, seed, 300), depth, budget=0.3) for seed in range(runs)]
+    assert sum(one.targets for one in found) <= misses
+    gains = [one.valuation.gain.loc["nobody"] for one in found]
+    assert sum(gain.low < 0.15 < gain.high for gain in gains) >= runs - misses
+    assert all(one.shares[1] == pytest.approx(0.3) for one in found)
+
+
+@pytest.mark.parametrize("depth", [None, 2])
+def test_the_direction_and_the_cost_decide_who_is_treated(depth):
+    fit = cross_fit(lambda x: 1 + 2 * x[:, 0])
+    higher, lower = (policy(fit, depth, cost=1, better=better) for better in ("higher", "lower"))
+    assert higher.shares[1] == pytest.approx(0.5, abs=0.1)
+    assert lower.shares[1] == pytest.approx(0.16, abs=0.07)
+    for found, truth in ((higher, 0.798), (lower, 0.167)):
+        gain = found.valuation.gain.loc["nobody"]
+        assert abs(gain.estimate - truth) < 3 * gain.standard_error < 0.25
+    value = lower.valuation.value["estimate"]
+    assert value["policy"] < value["nobody"] < value["everyone"]
+    assert value["best single arm"] == pytest.approx(value["nobody"])
+
+
+def test_weights_say_whose_effect_counts():
+    fit = cross_fit(lambda x: 1 + 2 * x[:, 0])
+    weight = np.where(fit.dataset.x[:, 0] < -1.5, 30.0, 1.0)
+    weighted = CrossFit(replace(fit.dataset, weight=weight / weight.mean()), fit.oob_outcomes)
+    assert (policy(fit).valuation.simple, policy(weighted).valuation.simple) == ("'True'", "'False'")
+    assert policy(weighted, 1).shares[1] < 0.35 < 0.6 < policy(fit, 1).shares[1]
+
+
+def test_copies_within_a_cluster_add_no_precision():
+    fit = cross_fit(lambda x: 2 * x[:, 0], rows=150)
+    dataset, copies = fit.dataset, np.arange(600) // 4
+    arrays = {name: getattr(dataset, name)[copies] for name in ("x", "y", "arm", "propensity")}
+    copied = CrossFit(replace(dataset, **arrays, cluster=copies), fit.oob_outcomes[copies])
+    errors = [policy(one, 1).valuation.value["standard_error"] for one in (fit, copied)]
+    np.testing.assert_allclose(*errors, rtol=0.15)
+
+
+def test_rows_that_could_not_have_had_every_arm_do_not_judge_a_rule():
+    partial = cross_fit(lambda x: 1 + 5 * (x[:, 2] > 0.5), 0, 2000, lambda x: 0.5 * (x[:, 2] <= 0.5))
+    found = policy(partial)
+    assert "Overlap is poor" in found.notes[0]
+    assert found.valuation.gain.loc["nobody", "estimate"] == pytest.approx(1, abs=0.2)
+    none = cross_fit(lambda x: 1, 0, 2000, lambda x: x[:, 2] > 0)
+    with pytest.raises(OverlapError, match="no rule can be judged"):
+        policy(none)
+    assert decision_summary(none) == ""
+
+
+def test_a_tiny_table_gets_the_simple_rule():
+    found = policy(cross_fit(lambda x: 9, rows=14), 3)
+    assert (found.targets, found.shares) == (False, (0, 1))
+    assert "Targeting was not tried" in found.notes[0]
+
+
+def test_the_summary_assumes_no_direction():
+    helps = cross_fit(lambda x: 1)
+    assert "If higher is better, and costs aside, <b>give everyone True" in decision_summary(helps)
+    assert "If lower is better, and costs aside, <b>give everyone False" in decision_summary(helps)
+    assert "higher" not in decision_summary(helps, "lower")
+    assert "no arm is reliably the best" in decision_summary(cross_fit(lambda x: 0), "higher")
+    assert "row by row" in decision_summary(cross_fit(lambda x: x[:, 0]), "higher")
