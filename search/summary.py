@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
+import pandas as pd
 from optuna.trial import FrozenTrial
 
 from ..models.inference.averages import NUMBERS
-from ..models.inference.overlap import OverlapError
 from .stored import StoredStudy
 
 
@@ -20,15 +20,14 @@ def study_result(study: StoredStudy) -> dict[str, Any]:
         "realisation": study.about["realisation"],
         "best": {"number": best.number, "params": best.params, study.spec.metric: best.value},
         "rows_used": study.about["rows"],
+        "weights": study.trial_weights_,
         "ate": None,
     }
     if study.spec.estimator != "single":
-        try:
-            effect = study.average_effect()
-            result[effect.estimand.lower()] = {name: getattr(effect, name) for name in NUMBERS}
-            result["note"] = effect.note
-        except OverlapError as error:
-            result["note"] = str(error)
+        averages = {str(label): _averages(row) for label, row in study.average_effects().iterrows()}
+        result |= {"arms": averages} if len(averages) > 1 else next(iter(averages.values()))
+        if len(averages) > 1:
+            result["note"] = f"The {len(averages)} intervals hold all together 95% of the time."
     if metrics := _test_metrics(best):
         result["test"] = metrics
     return result
@@ -46,6 +45,13 @@ def summarise(results: Sequence[dict[str, Any]]) -> dict[str, dict[str, float]]:
                 "standard_error": statistics.stdev(values) / math.sqrt(len(values)),
             }
     return summary
+
+
+def _averages(row: pd.Series) -> dict[str, Any]:
+    found = {"ate": None, "note": None if pd.isna(row["note"]) else row["note"]}
+    if pd.notna(row["estimand"]):
+        found[row["estimand"].lower()] = {name: float(row[name]) for name in NUMBERS}
+    return found
 
 
 def _test_metrics(trial: FrozenTrial) -> dict[str, float]:

@@ -25,7 +25,6 @@ _INVERSE_PENALTIES = (1e-3, 1e-2, 0.1, 1.0, 10.0)
 _MIN_BOOSTING_CLASS = 40
 _MAX_STRETCH = 1.5
 _STACKING_ROWS = 100_000
-_BINS = 255
 _FLOOR = 1e-6
 
 
@@ -42,7 +41,7 @@ def class_probabilities(
     ):
         logits = {"logistic": _logistic(task, standardised(x))}
         if np.sort(np.bincount(labels))[-2] >= _MIN_BOOSTING_CLASS:
-            logits["boosted"] = _boosted(task, _binned(x), seed)
+            logits["boosted"] = _boosted(task, quantile_codes(x), seed)
     stack = np.stack(list(logits.values()), axis=-1)
     coefficients = task.stacking_coefficients(stack)
     chances = softmax(task.prior + stack @ coefficients, axis=1).clip(_FLOOR)
@@ -107,10 +106,10 @@ def _boosted(task: _Task, x: np.ndarray, seed: int) -> np.ndarray:
     return task.held_out_logits([boosted] * len(task.splits), x, fewest=10)
 
 
-def _binned(x: np.ndarray) -> np.ndarray:
-    """Quantile codes. Each fit would otherwise find its own, which costs more than its trees."""
+def quantile_codes(x: np.ndarray, bins: int = 255) -> np.ndarray:
+    """Features as bin numbers. Each boosted fit would otherwise spend longer on bins than on trees."""
     sample = np.sort(x[sample_rows(len(x))], axis=0)
-    edges = sample[np.linspace(0, len(sample) - 1, _BINS).astype(int)[:-1]]
+    edges = sample[np.linspace(0, len(sample) - 1, bins).astype(int)[:-1]]
     codes = np.empty(x.shape, np.uint8)
     for column in range(x.shape[1]):
         codes[:, column] = np.unique(edges[:, column]).searchsorted(x[:, column])

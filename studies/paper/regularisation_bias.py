@@ -12,7 +12,7 @@ from plotly.subplots import make_subplots
 from ...data.errors import InputError
 from ...data.sources.simulators import simulate
 from ...models.inference.aipw import aipw
-from ...models.inference.averages import gather_evidence
+from ...models.inference.analysis import CrossFit
 from ...models.nuisance.propensity import estimate_propensity
 from ..style import INK, add_band, colour, styled
 from .demand import ELASTICITY, simulate_demand
@@ -120,7 +120,8 @@ def _fit_networks(plan: Plan, seed: int) -> pd.DataFrame:
     for l2 in L2_STRENGTHS:
         bag.set_params(l2=l2).fit_dataset(dataset)
         assert bag.fit_.oob_outcomes is not None
-        corrected = aipw(gather_evidence(dataset, bag.fit_.oob_outcomes, propensity), "ATE").estimate
+        evidence = CrossFit(dataset, bag.fit_.oob_outcomes, propensity).evidence
+        corrected = aipw(evidence, "ATE", (1, 0)).contrast("difference", 0.95).estimate
         rows.append((seed, l2, bag.oob_score_, np.nanmean(bag.oob_effect_) - truth, corrected - truth))
     return pd.DataFrame(rows, columns=["seed", "l2", "oob_r2", *_ESTIMATES])
 

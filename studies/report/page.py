@@ -1,8 +1,7 @@
-"""The report: one self-contained page that says what a study found and how far to trust it."""
+"""The report as one self-contained page that says what a study found and how far to trust it."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,52 +13,18 @@ from markupsafe import Markup
 from optuna.trial import FrozenTrial, TrialState
 from plotly.offline import get_plotlyjs
 
-from ...data.dataset import Dataset
-from ...data.errors import InputError
-from ...data.io.files import PathLike, replacing
+from ...data.encoding.columns import Column, NumberColumn
 from ...models.inference.aipw import ESTIMANDS
-from ...models.inference.findings import Findings, analyse
 from ...models.inference.heterogeneity import MIN_UNITS_IN_ARM
-from ...search.results import Results
-from ...search.storage.record import RELEASE
-from . import figures as report_figures
+from ...search.results import Snapshot
+from . import figures
+from .findings import Comparison, Findings
+from .methods import describe_methods
 
 _LEADERS = 5
 
 
-@dataclass(frozen=True)
-class SearchRecord:
-    name: str
-    members: int
-    trials: list[FrozenTrial]
-    chosen: dict[str, Any]  # the settings of the trial reported on
-
-    @property
-    def states(self) -> dict[str, int]:
-        return Counter(trial.state.name.lower().replace("fail", "failed") for trial in self.trials)
-
-    @property
-    def completed(self) -> list[FrozenTrial]:
-        """The chosen trial, then the others from best to worst."""
-        trials = (trial for trial in self.trials if trial.state == TrialState.COMPLETE)
-        return sorted(trials, key=lambda trial: (trial.params != self.chosen, -trial.values[0]))
-
-
-def write_report(search: Results, path: PathLike, by: Sequence[str] = ()) -> Findings:
-    """Write the report on a stored study or a fitted search, with effects by each covariate named in `by`."""
-    if Path(path).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The report is a web page, so its name must end in .html, unlike {path}.")
-    found = search.snapshot()  # read once: workers may be finding better trials meanwhile
-    findings = analyse(found.cross_fit, (by,) if isinstance(by, str) else tuple(by))
-    record = SearchRecord(
-        found.name, found.spec.members, found.study.get_trials(deepcopy=False), found.best.params
-    )
-    with replacing(path, found.files) as scratch:
-        scratch.write_text(render_report(found.dataset, findings, record), encoding="utf-8")
-    return findings
-
-
-def render_report(dataset: Dataset, findings: Findings, search: SearchRecord) -> str:
+def render_page(found: Snapshot, findings: Findings, charts: dict[str, go.Figure], decision: Markup) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
@@ -67,55 +32,92 @@ def render_report(dataset: Dataset, findings: Findings, search: SearchRecord) ->
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    precision = findings.answer.effect.standard_error if findings.answer else float(dataset.y.std()) / 10
-    scale = 100 if dataset.schema.binary else 1
-    environment.filters["amount"] = lambda value: _rounded(value * scale, precision * scale)
-    environment.filters["percent"] = lambda share: f"{share:.{0 if share >= 0.1 or share == 0 else 1}%}"
-    environment.filters["count"] = lambda value: f"{value:,.0f}"
+    dataset, errors = found.dataset, [(one.effect.high - one.effect.low) / 4 for one in findings.answered]
+    precision, scale = min(errors, default=float(dataset.y.std()) / 10), 100 if dataset.schema.binary else 1
+    environment.filters |= {
+        "amount": lambda value, error=precision: _rounded(value * scale, error * scale),
+        "rounded": _rounded,
+        "ratio": lambda value: _rounded(value, max(value / 10, 0.1) if value > 0.1 else 0.01),
+        "percent": lambda share: f"{share:.{0 if share >= 0.1 or share == 0 else 1}%}",
+        "count": lambda value: f"{value:,.0f}".replace("inf", "∞"),
+        "p": lambda value: "< 0.001" if value < 0.001 else f"{value:.{2 if value >= 0.1 else 3}f}",
+    }
+    environment.globals |= {"schema": dataset.schema, "unit": " percentage points" * dataset.schema.binary}
+    trials = found.study.get_trials(deepcopy=False)
+    leaders = sorted(_completed(trials), key=lambda trial: (-found.weights.get(trial.number, 0), -_r2(trial)))
     return environment.get_template("report.html").render(
         dataset=dataset,
-        schema=dataset.schema,
-        unit=" percentage points" if dataset.schema.binary else "",
         findings=findings,
-        answer=findings.answer,
-        search=search,
-        leaders=search.completed[:_LEADERS],
-        charts={name: _embedded(name, chart) for name, chart in _charts(dataset, findings, search).items()},
+        evidence=findings.evidence,
+        decision=decision,
+        about=describe_methods(found, findings),
+        members=found.spec.members,
+        states=Counter(trial.state.name.lower().replace("fail", "failed") for trial in trials),
+        leaders=[(trial, _r2(trial), found.weights.get(trial.number, 0)) for trial in leaders[:_LEADERS]],
+        charts={name: _embedded(name, chart) for name, chart in charts.items()},
+        suffix_of=lambda one: _suffix(findings, one),
+        feature_mean=partial(
+            _feature_mean, {column.name: column for column in dataset.schema.encoder.columns}
+        ),
         plotly=Markup(get_plotlyjs()),
         estimands=ESTIMANDS,
-        balanced=report_figures.BALANCED,
+        balanced=figures.BALANCED,
         min_units=MIN_UNITS_IN_ARM,
-        release=RELEASE,
     )
 
 
-def _charts(dataset: Dataset, findings: Findings, search: SearchRecord) -> dict[str, go.Figure]:
-    scores = pd.Series({trial.number: trial.value for trial in search.completed}).sort_index()
-    charts = {
-        "overlap": report_figures.overlap_figure(dataset, findings),
-        "search": report_figures.search_figure(scores),
-    }
-    if (answer := findings.answer) is None:
-        return charts
-    charts["balance"] = report_figures.balance_figure(answer.balance)
-    if (variation := answer.variation) is not None:
-        confirmed = variation.tests.model_ranks_well
-        charts["quintiles"] = report_figures.quintile_figure(variation.quintiles, answer.effect, confirmed)
-        charts["targeting"] = report_figures.targeting_figure(variation.targeting)
-        if not variation.tests.model_is_flat:
-            charts["drivers"] = report_figures.drivers_figure(variation.drivers, confirmed)
-        if dataset.schema.binary:
-            for name in ("quintiles", "targeting"):
-                charts[name].update_yaxes(tickformat="~%")
+def page_charts(found: Snapshot, findings: Findings) -> dict[str, go.Figure]:
+    """Those that have something to show, by names that suit files."""
+    charts = {"search": search_chart(found)}
+    if len(findings.answered) > 1 or any(one.groups for one in findings.answered):
+        charts["forest"] = figures.forest_figure(findings)
+    for one in findings.detailed:
+        names, curves = ["overlap"] * figures.chances_vary(one), []
+        if one.refusal is None:
+            names += [
+                "balance",
+                *(["quintiles", "targeting"] * bool(one.tests)),
+                *(["drivers"] * bool(one.named_drivers)),
+            ]
+            curves = one.curves
+        suffix = _suffix(findings, one)
+        charts |= {name + suffix: figures.OF_A_COMPARISON[name](one) for name in names}
+        charts |= {f"curve{n}{suffix}": figures.curve_figure(one, curve) for n, curve in enumerate(curves, 1)}
     return charts
 
 
+def search_chart(found: Snapshot) -> go.Figure:
+    completed = _completed(found.study.get_trials(deepcopy=False))
+    return figures.search_figure(pd.Series({trial.number: _r2(trial) for trial in completed}))
+
+
+def _completed(trials: list[FrozenTrial]) -> list[FrozenTrial]:
+    return [trial for trial in trials if trial.state == TrialState.COMPLETE]
+
+
+def _r2(trial: FrozenTrial) -> float:
+    return trial.user_attrs.get("oob_r2", trial.values[0])
+
+
+def _suffix(findings: Findings, one: Comparison) -> str:
+    return f"-arm{one.arms[0]}" if len(findings.comparisons) > 1 else ""
+
+
 def _embedded(name: str, figure: go.Figure) -> Markup:
-    options = {"displayModeBar": False, "responsive": True, "typesetMath": False}
+    options: dict[str, Any] = {"displayModeBar": False, "responsive": True, "typesetMath": False}
     return Markup(figure.to_html(options, include_plotlyjs=False, full_html=False, div_id=f"{name}-chart"))
+
+
+def _feature_mean(columns: dict[str, Column], feature: str, mean: float) -> str:
+    column = columns.get(feature)
+    if not isinstance(column, NumberColumn):
+        return f"{mean:z.1%}"
+    return f"{pd.Timestamp(mean, unit='D'):%Y-%m-%d}" if column.is_date else _rounded(mean, column.scale / 4)
 
 
 def _rounded(value: float, precision: float) -> str:
     """With as many decimals as give the standard error two digits."""
+    if not np.isfinite(value):
+        return "–" if np.isnan(value) else "∞"
     decimals = int(np.clip(1 - np.floor(np.log10(max(precision, 1e-12))), 0, 10))
     return f"{value:z,.{decimals}f}".replace("-", "−")

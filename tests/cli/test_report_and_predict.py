@@ -110,7 +110,7 @@ def test_the_report_draws_offline_and_keeps_names_as_text(report):
         page.goto(report[0].as_uri())
         page.wait_for_selector("#search-chart .point")
         assert (requests, errors) == ([report[0].as_uri()], [])
-        assert page.locator(".js-plotly-plot .cartesianlayer").count() == 6
+        assert page.locator(".js-plotly-plot .cartesianlayer").count() == page.locator("figure").count() >= 7
         assert page.evaluate("window.hacked") is None
         assert page.locator("main a, main img").count() == 0
         assert f"follows {HOSTILE} most closely" in page.inner_text("#drivers")
