@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ...data.dataset import Dataset
 from ...data.encoding.labels import listing
 from ...data.errors import DataWarning, InputError
 from ...data.prepare import prepare_new
@@ -69,16 +68,17 @@ class Evaluator(Predictor):
                 "Give --cluster (in Python, cluster=). A row that stands alone is a cluster of its own."
             )
         design = {"cluster": cluster, "sample_weight": sample_weight, "propensity": propensity}
-        dataset, outcomes, trained_on = self._new_rows(X, y, treatment, design)
+        fit, trained_on = self._new_rows(X, y, treatment, design)
         if trained_on is None and not assume_new:
             raise InputError(f"This model's file is too old to know its training rows. {_IF_NEW}")
         if trained_on and not assume_new:
             raise InputError(f"{_TRAINED_ON} Give only rows that were held out of the search. {_IF_NEW}")
-        if arm is not None and dataset.schema.arm_number(arm) == 0:
-            raise InputError(f"{dataset.schema.arms[0]!r} is the control. Name an arm to compare with it.")
-        rule = _rule_to_value(dataset.schema, policy, cost, budget, better)
-        priorities = read_priorities(dataset, compare)
-        return evaluate_rows(CrossFit(dataset, outcomes), arm, priorities, rule, level)
+        if arm is not None and fit.dataset.schema.arm_number(arm) == 0:
+            raise InputError(
+                f"{fit.dataset.schema.arms[0]!r} is the control. Name an arm to compare with it."
+            )
+        rule = _rule_to_value(fit.dataset.schema, policy, cost, budget, better)
+        return evaluate_rows(fit, arm, read_priorities(fit.evidence, compare), rule, level)
 
     def score(
         self,
@@ -97,15 +97,15 @@ class Evaluator(Predictor):
                 "sklearn.set_config(enable_metadata_routing=True)."
             )
         design = {"cluster": cluster, "sample_weight": sample_weight, "propensity": propensity}
-        dataset, outcomes, trained_on = self._new_rows(X, y, treatment, design)
+        fit, trained_on = self._new_rows(X, y, treatment, design)
         if trained_on:  # no error, since `return_train_score` asks for just this
             warnings.warn(_TRAINED_ON, DataWarning, stacklevel=2)
-        return r_score(dataset, outcomes)
+        return r_score(fit)
 
     def _new_rows(
         self, X: Any, y: Any, treatment: Any, design: dict[str, Any]
-    ) -> tuple[Dataset, np.ndarray, bool | None]:
-        """The rows, among the arms that they have; the model's outcomes; and whether any was trained on."""
+    ) -> tuple[CrossFit, bool | None]:
+        """The rows with the model's outcomes, among their own arms; and whether any was trained on."""
         schema, model = self._fitted()
         present = np.unique(schema.encode_arms(pd.Series(np.ravel(treatment))))
         arms = np.r_[0, present[present > 0]] if present.max(initial=0) else np.arange(len(schema.arms))
@@ -122,11 +122,15 @@ class Evaluator(Predictor):
                 f"These rows count equally, though the training rows had weights ({schema.weight!r})."
             )
         sketch = self.training_sketch()
-        return (
-            replace(dataset, notes=(*dataset.notes, *notes)),
-            model.predict(dataset.x, self.n_jobs).outcomes[:, arms].astype(float),
-            None if sketch is None else sketch.overlaps(replace(dataset, arm=arms[dataset.arm])),
+        trained_on = None if sketch is None else sketch.overlaps(replace(dataset, arm=arms[dataset.arm]))
+        outcomes, *unobserved = (
+            model.predict(part.x, self.n_jobs).outcomes[:, arms].astype(float)
+            for part in (dataset, dataset.unobserved)
+            if part is not None
         )
+        return CrossFit(
+            replace(dataset, notes=(*dataset.notes, *notes)), outcomes, None, *unobserved
+        ), trained_on
 
 
 class Decisions(Evaluator, Analysis):
@@ -154,7 +158,7 @@ class Decisions(Evaluator, Analysis):
         fit = self.cross_fit()
         schema = fit.dataset.schema
         found = recommend(fit, Terms.read(schema, cost, budget, better), depth, level, self.n_jobs)
-        return Policy(schema, found, self.model_bytes()).priced_on(fit.dataset)
+        return Policy(schema, found, self.model_bytes()).priced_on(fit.evidence.table)
 
 
 def _rule_to_value(

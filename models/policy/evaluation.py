@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...data.dataset import Dataset
 from ...data.encoding.cells import read_numbers
 from ...data.errors import InputError
 from ...data.schema import Schema
 from ..inference.analysis import CrossFit
+from ..inference.evidence import Evidence
 from ..nuisance.outcomes import estimate_outcomes
-from ..nuisance.propensity import estimate_propensity
 from .allocation import Price, Terms
 from .estimates import Estimate, Sample, intervals
 from .ranking import Ranking, calibration
@@ -114,19 +113,14 @@ def evaluate_rows(
     fit: CrossFit, arm: object, compare: Mapping[str, np.ndarray], rule: Rule | Terms, level: float
 ) -> Evaluation:
     """`fit` holds new rows with the model's outcomes for them. Given only terms, the model is the policy."""
-    dataset, schema, outcomes, sample = (
-        fit.dataset,
-        fit.dataset.schema,
-        fit.oob_outcomes,
-        Sample.of(fit, level),
-    )
+    evidence, schema = fit.evidence, fit.dataset.schema
+    dataset, outcomes, sample = evidence.table, evidence.predicted, Sample.of(evidence, level)
     if isinstance(rule, Terms):
         rule = Rule(rule, None, Price.fit(rule.gains(outcomes), dataset.weights, rule.spend, rule.budget))
     sign, rows, named = rule.terms.sign, sample.rows, arm is not None or dataset.n_arms == 2
     arms = schema.arm_number(arm) if named else 1 + (sign * outcomes[rows, 1:]).argmax(axis=1)
-    predicted, effects = (
-        values[np.arange(len(rows)), arms] - values[:, 0] for values in (outcomes[rows], sample.scores)
-    )
+    contrasts = np.eye(dataset.n_arms)[arms] - np.eye(dataset.n_arms)[0]
+    predicted, effects = ((values * contrasts).sum(axis=1) for values in (outcomes[rows], sample.scores))
     priorities = {MODEL: sign * predicted} | {name: values[rows] for name, values in compare.items()}
     qini, autoc, curves = {}, {}, {}
     for name, values in priorities.items():
@@ -143,17 +137,17 @@ def evaluate_rows(
         sample.table({name: qini[MODEL].less(qini[name]) for name in compare}),
         sample.table({name: autoc[MODEL].less(autoc[name]) for name in compare}),
         pd.concat(curves, names=["score"]),
-        calibration(predicted, effects, sample),
+        calibration(predicted, contrasts, sample),
         Valuation.of(schema, sample, rule.terms, chances[rows]),
         pd.Series(np.average(chances, axis=0, weights=dataset.weights), schema.arms, name="share"),
-        dataset.in_input_order(fit.scores),
+        evidence.in_input_order(evidence.scores()),
         level,
-        (*dataset.notes, *sample.notes),
+        (*fit.dataset.describe_unobserved(), *dataset.notes, *sample.notes),
     )
 
 
-def read_priorities(dataset: Dataset, compare: Any) -> dict[str, np.ndarray]:
-    """Other models' scores, by name, for the rows of `dataset`."""
+def read_priorities(evidence: Evidence, compare: Any) -> dict[str, np.ndarray]:
+    """Other models' scores, by name, for the rows of `evidence`."""
     if compare is None:
         return {}
     if not isinstance(compare, Mapping | pd.DataFrame):
@@ -166,7 +160,7 @@ def read_priorities(dataset: Dataset, compare: Any) -> dict[str, np.ndarray]:
             raise InputError(
                 f"The score {name!r} needs one value a row, but has the shape {np.shape(given)}."
             )
-        priorities[str(name)] = values = read_numbers(dataset.from_input_order(given).rename(name))
+        priorities[str(name)] = values = read_numbers(evidence.from_input_order(given).rename(name))
         if unranked := np.isnan(values).sum():
             raise InputError(
                 f"The score {name!r} is missing in {unranked:,} rows. Fill them in, or leave those rows out."
@@ -174,7 +168,7 @@ def read_priorities(dataset: Dataset, compare: Any) -> dict[str, np.ndarray]:
     return priorities
 
 
-def r_score(dataset: Dataset, outcomes: np.ndarray) -> float:
+def r_score(fit: CrossFit) -> float:
     """1 - L(the model's effects) / L(the best constant effects), for the R-loss
 
         L(τ) = Σ w (Y - m(x) - Σ_a (1{A = a} - e(a, x)) τ(a, x))²
@@ -182,7 +176,8 @@ def r_score(dataset: Dataset, outcomes: np.ndarray) -> float:
     m and e are cross-fitted on these rows, so every model is held to the same target.
     Source: Nie and Wager (2017), as in EconML's `RScorer`.
     """
-    chances, root = estimate_propensity(dataset).scores, np.sqrt(dataset.weights)
+    dataset, outcomes = fit.dataset, fit.oob_outcomes
+    chances, root = fit.propensity.scores, np.sqrt(dataset.weights)
     residual = root * (dataset.y - (chances * estimate_outcomes(dataset, 0)).sum(axis=1))
     exposures = root[:, None] * (np.eye(dataset.n_arms)[dataset.arm] - chances)[:, 1:]
     own = residual - (exposures * (outcomes[:, 1:] - outcomes[:, :1])).sum(axis=1)

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from numbers import Integral
 
 import numpy as np
+import pandas as pd
 
 from ...data.dataset import Dataset
 from ...data.errors import InputError
 from ..inference.analysis import CrossFit
-from ..inference.scores import filled_outcomes
 from ..nuisance.folds import assign_folds
 from .allocation import Price, Terms
 from .estimates import Estimate, Sample
@@ -22,9 +22,10 @@ from .tree import Leaf, predict_gains
 from .tree_search import MAX_COLUMNS, MAX_DEPTH, best_tree, bin_columns
 
 _FOLDS = 5
+_FOLD_SEED = 7  # not the nuisances' folds
 _MAX_SMOOTHED_ROWS = 50_000
 _BLOCK_ROWS = 2048
-_MIN_UNITS_IN_ARM = 10
+_MIN_UNITS = 10
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,14 @@ def recommend(
     """A targeted rule if it beats the best single arm on held-out rows, and otherwise that simple rule."""
     if depth is not None and not (isinstance(depth, Integral) and 1 <= depth <= MAX_DEPTH):
         raise InputError(f"A tree's depth is 1 to {MAX_DEPTH}, not {depth!r}. With none, the model chooses.")
-    dataset, schema, sample = fit.dataset, fit.dataset.schema, Sample.of(fit, level)
-    outcomes, notes, advantage = filled_outcomes(dataset, fit.oob_outcomes), list(sample.notes), None
+    table, schema, sample = fit.evidence.table, fit.dataset.schema, Sample.of(fit.evidence, level)
+    notes, advantage = list(sample.notes), None
     rule, valuation = Rule.simple(sample, terms), Valuation.of(schema, sample, terms, None)
     if (
-        min(len(np.unique(dataset.units[dataset.arm == arm])) for arm in range(dataset.n_arms))
-        < _MIN_UNITS_IN_ARM
+        min(len(pd.unique(fit.dataset.units[fit.dataset.arm == arm])) for arm in range(table.n_arms))
+        < _MIN_UNITS
     ):
-        notes.append(f"Targeting was not tried: it takes {_MIN_UNITS_IN_ARM} rows or clusters in each arm.")
+        notes.append(f"Targeting was not tried: it takes {_MIN_UNITS} rows or clusters in each arm.")
     else:
         targeted, chances = _targeted_rule(fit, terms, depth, n_jobs)
         held_out = Valuation.of(schema, sample, terms, chances[sample.rows])
@@ -68,8 +69,8 @@ def recommend(
             notes.append(
                 f"Trees were sought among the {MAX_COLUMNS} covariates that the effect follows most."
             )
-    given = rule.assign(schema, dataset.x, outcomes, dataset.weights).chances(dataset.n_arms)
-    shares = np.average(given, axis=0, weights=dataset.weights)
+    given = rule.assign(schema, table.x, fit.evidence.predicted, table.weights).chances(table.n_arms)
+    shares = np.average(given, axis=0, weights=table.weights)
     return Recommendation(rule, valuation, tuple(shares.tolist()), advantage, level, tuple(notes))
 
 
@@ -77,25 +78,26 @@ def _targeted_rule(
     fit: CrossFit, terms: Terms, depth: int | None, n_jobs: int | None
 ) -> tuple[Rule, np.ndarray]:
     """The rule that all the rows choose, and each row's chances of the arms under one that it did not."""
-    dataset, encoder = fit.dataset, fit.dataset.schema.encoder
+    evidence, table, observed = fit.evidence, fit.evidence.table, slice(len(fit.dataset.y))
     if depth is None:
-        gains = terms.gains(filled_outcomes(dataset, fit.oob_outcomes))
-        price = Price.fit(gains, dataset.weights, terms.spend, terms.budget)
-        return Rule(terms, None, price), price.assign(gains, terms.spend).chances(dataset.n_arms)
+        gains = terms.gains(evidence.predicted)
+        price = Price.fit(gains, table.weights, terms.spend, terms.budget)
+        return Rule(terms, None, price), price.assign(gains, terms.spend).chances(table.n_arms)
 
-    columns, weights = bin_columns(dataset.schema, dataset.x), dataset.weights
+    columns = bin_columns(table.schema, fit.dataset.x)
+    weights = table.weights / evidence.chance.sum(axis=1)  # rows with an outcome stand for those without
 
     def tree_rule(rows: np.ndarray) -> Rule:
         gains = terms.gains(_smoothed_scores(fit, rows, n_jobs))
         return Rule(terms, *best_tree(columns, rows, gains, weights[rows], depth, terms))
 
-    folds, chances = assign_folds(dataset, _FOLDS, 16), np.empty(fit.scores.shape)
+    folds, chances = assign_folds(table, _FOLDS, _FOLD_SEED), np.empty(evidence.predicted.shape)
     for fold in range(_FOLDS):
-        rule, held_out = tree_rule(np.flatnonzero(folds != fold)), folds == fold
+        rule, held_out = tree_rule(np.flatnonzero(folds[observed] != fold)), folds == fold
         assert rule.tree is not None
-        gains = predict_gains(rule.tree, encoder, dataset.x[held_out])
-        chances[held_out] = rule.price.assign(gains, terms.spend).chances(dataset.n_arms)
-    return tree_rule(np.arange(len(folds))), chances
+        gains = predict_gains(rule.tree, table.schema.encoder, table.x[held_out])
+        chances[held_out] = rule.price.assign(gains, terms.spend).chances(table.n_arms)
+    return tree_rule(np.arange(len(fit.dataset.y))), chances
 
 
 def _smoothed_scores(fit: CrossFit, rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
@@ -109,7 +111,7 @@ def _smoothed_scores(fit: CrossFit, rows: np.ndarray, n_jobs: int | None) -> np.
     from ..threads import ThreadPool
 
     part, chances = _subset(fit.dataset, rows), fit.propensity.scores[rows]
-    baseline = (chances * filled_outcomes(fit.dataset, fit.oob_outcomes)[rows]).sum(axis=1, keepdims=True)
+    baseline = (chances * fit.evidence.predicted[rows]).sum(axis=1, keepdims=True)
     outcomes = baseline.repeat(part.n_arms, axis=1)
     with ThreadPool(n_jobs) as threads:
         stage, _ = fit_final_stage(part, outcomes, chances, 0, threads)

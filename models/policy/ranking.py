@@ -67,13 +67,20 @@ class Ranking:
         return Statistic(value, influence)
 
 
-def calibration(predicted: np.ndarray, effects: np.ndarray, sample: Sample) -> pd.DataFrame:
-    """For each fifth of the rows by predicted effect, lowest first: the prediction and the measurement."""
+def calibration(predicted: np.ndarray, contrasts: np.ndarray, sample: Sample) -> pd.DataFrame:
+    """For each fifth of the rows by predicted effect, lowest first: the prediction and the measurement.
+
+    `contrasts` is 1 for the arm and -1 for the control, by arm or by row and arm.
+    """
     places = np.arange(1, _GROUPS) / _GROUPS
     cuts = np.quantile(predicted, places, weights=sample.weights, method="inverted_cdf")
     groups = np.searchsorted(cuts, predicted)
     records = [
-        (among.sum(), sample.mean(predicted, among).value, *sample.estimate(sample.mean(effects, among)))
+        (
+            among.sum(),
+            sample.mean(predicted, among).value,
+            *sample.estimate(sample.mix(sample.scores, contrasts, among)),
+        )
         for among in (groups == group for group in np.unique(groups))
     ]
     index = pd.RangeIndex(1, len(records) + 1, name="group")

@@ -21,7 +21,7 @@ def decision_summary(search: Analysis | CrossFit, better: str | None = None) -> 
     fit = search if isinstance(search, CrossFit) else search.cross_fit()
     try:
         sentences = [_decision(fit, way, stated=better is not None) for way in _directions(better)]
-        sample = Sample.of(fit)
+        sample = Sample.of(fit.evidence)
     except OverlapError:
         return Markup()
     return _PARAGRAPH.format(

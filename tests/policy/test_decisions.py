@@ -94,6 +94,15 @@ def test_evaluation_puts_other_scores_beside_the_models(fitted, customer_tables)
     assert json.loads(json.dumps(result.to_dict()))["qini"]["model"] == dict(result.qini.loc["model"])
 
 
+def test_rows_with_no_outcome_still_count(fitted, customer_tables, true_bills):
+    new = customer_tables[1]
+    lost = new.assign(bill=new.bill.mask((new.age > 50) & (new.index % 4 > 0)))
+    with pytest.warns(DataWarning):
+        result = evaluate(fitted, lost, arm="letter", better="lower", compare={"oldest": new.age})
+    assert result.value.loc["nobody", "estimate"] == pytest.approx(true_bills(new)["none"].mean(), abs=0.15)
+    assert result.qini.loc["oldest", "estimate"] == pytest.approx(1 / 3, abs=0.06)
+
+
 def test_a_later_experiment_may_have_fewer_arms(fitted, customer_tables):
     past, new = (table[table.contact != CALL] for table in customer_tables)
     result = evaluate(fitted, new, better="lower")

@@ -17,7 +17,14 @@ GRF = {
 
 
 def sample_of(weights, units):
-    return Sample(np.arange(len(units)), None, weights / weights.sum(), units, units.max(), 0.95, ())
+    return Sample(
+        np.arange(len(units)),
+        np.ones((len(units), 2)),
+        weights / weights.sum(),
+        units,
+        units.max(),
+        np.zeros(2),
+    )
 
 
 @pytest.mark.parametrize("metric", GRF)
@@ -48,4 +55,4 @@ def test_a_score_that_never_varies_ranks_exactly_as_chance_does():
     assert sample.estimate(ranking.qini()) == sample.estimate(ranking.autoc()) == (0, 0, 0, 0)
     curve = ranking.gain_curve()["estimate"]
     np.testing.assert_allclose(curve, curve.index * np.average(EFFECT, weights=WEIGHTS))
-    assert calibration(np.ones(600), EFFECT, sample)["rows"].tolist() == [600]
+    assert calibration(np.ones(600), np.array([-1, 1]), sample)["rows"].tolist() == [600]

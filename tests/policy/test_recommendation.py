@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from starnet.data.errors import DataWarning
 from starnet.data.prepare import prepare
 from starnet.models import OverlapError
 from starnet.models.inference.analysis import CrossFit
+from starnet.models.inference.averages import effect_of, supported_means
 from starnet.models.policy.allocation import Terms
 from starnet.models.policy.learning import recommend
 from starnet.studies.decision.summary import decision_summary
@@ -81,6 +83,25 @@ def test_rows_that_could_not_have_had_every_arm_do_not_judge_a_rule():
     with pytest.raises(OverlapError, match="no rule can be judged"):
         policy(none)
     assert decision_summary(none) == ""
+
+
+def test_the_simple_rules_have_the_arms_adjusted_means_and_errors():
+    fit = cross_fit(lambda x: 1, chance=lambda x: 1 / (1 + np.exp(-x[:, 1])))
+    gain = policy(fit).valuation.gain.loc["nobody"]
+    effect = effect_of(supported_means(fit.evidence, "ATE", (1, 0)))
+    assert gain.estimate == pytest.approx(effect.estimate)
+    assert gain.standard_error == pytest.approx(effect.standard_error, rel=0.02)
+
+
+def test_a_tree_keeps_its_budget_among_rows_with_no_outcome_too():
+    rng = np.random.default_rng(0)
+    x, treated = rng.random((1500, 2)), rng.random(1500) < 0.5
+    y = np.where(rng.random(1500) < 0.8 * x[:, 0], np.nan, 4 * treated * x[:, 0] + rng.normal(size=1500))
+    with pytest.warns(DataWarning):
+        dataset = prepare(x, y, treated)
+    found = policy(CrossFit(dataset, np.zeros((len(dataset.y), 2))), 1, budget=0.3)
+    assert found.shares[1] == pytest.approx(0.3, abs=0.03)
+    assert found.valuation.gain.loc["nobody", "estimate"] == pytest.approx(0.3 * 4 * 0.85, abs=0.25)
 
 
 def test_a_tiny_table_gets_the_simple_rule():
