@@ -170,7 +170,7 @@ def policy_run(case: str, depth: int | None, seed: int) -> dict:
 
 def policy(args: argparse.Namespace) -> Rows:
     yield ["effect", "rule", "runs", "value covered", "gain over nobody covered", "recommends targeting"]
-    for depth, count_ in ((None, args.runs), (2, args.tree_runs)):
+    for depth, count_ in ((None, args.model_runs), (2, args.tree_runs)):
         for case in CASES:
             runs = kept(args, ((case, depth, seed) for seed in range(count_)), policy_run)
             rule = "depth 2" if depth else "the model's"
@@ -272,9 +272,10 @@ def speed(_: argparse.Namespace) -> Rows:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--runs", type=int, default=400)
-    parser.add_argument("--tree-runs", type=int, default=100)
-    parser.add_argument("--problems", type=int, default=25)
+    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--model-runs", type=int, default=200)
+    parser.add_argument("--tree-runs", type=int, default=40)
+    parser.add_argument("--problems", type=int, default=20)
     parser.add_argument("--results", type=Path, default=Path("build/decisions.jsonl"))
     warnings.simplefilter("ignore")
     print_tables(parser, agreement, evaluation, policy, regret, speed)

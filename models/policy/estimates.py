@@ -1,7 +1,7 @@
 """Means of doubly robust scores, with their intervals."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -41,10 +41,12 @@ def table_from_dict(rows: Mapping[str, Mapping[str, float]]) -> pd.DataFrame:
 class Statistic(NamedTuple):
     value: float
     influence: np.ndarray  # each row's contribution to its error
-    bias: float = 0.0  # the allowance for confounding that adjustment has left
+    loadings: np.ndarray | float = 0.0  # on the scores, by arm or by row and arm, if it is a mean of them
 
     def less(self, other: "Statistic") -> "Statistic":
-        return Statistic(self.value - other.value, self.influence - other.influence, self.bias - other.bias)
+        return Statistic(
+            self.value - other.value, self.influence - other.influence, self.loadings - other.loadings
+        )
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ class Sample:
     weights: np.ndarray  # they sum to 1
     units: np.ndarray
     degrees_of_freedom: float
-    biases: np.ndarray  # (arms,) the allowance in each arm's mean
+    chances: np.ndarray  # (rows, arms)
+    biases: np.ndarray  # (arms,) the allowance in each arm's mean for confounding that adjustment has left
+    skew: float = 0.0  # the residuals' third moment over their second
     level: float = 0.95
     notes: tuple[str, ...] = ()  # on which rows these are
 
@@ -64,27 +68,51 @@ class Sample:
     def of(cls, evidence: Evidence, level: float = 0.95) -> Self:
         rows, notes = _comparable_rows(evidence)
         means = aipw(evidence, "ATE", tuple(range(evidence.table.n_arms)), rows)
-        weights = evidence.sampling_weights[rows] / evidence.sampling_weights[rows].sum()
-        precision = means.degrees_of_freedom, means.influence[0]
-        return cls(rows, evidence.scores()[rows], weights, evidence.units[rows], *precision, level, notes)
+        squares = evidence.residual[rows] ** 2
+        return cls(
+            rows,
+            evidence.scores()[rows],
+            evidence.sampling_weights[rows] / evidence.sampling_weights[rows].sum(),
+            evidence.units[rows],
+            means.degrees_of_freedom,
+            np.maximum(evidence.chance[rows], POSITIVITY_RATIO * evidence.shares),
+            means.influence[0],
+            float(squares @ evidence.residual[rows] / (squares.sum() or 1)),
+            level,
+            notes,
+        )
 
-    def mean(self, values: np.ndarray, among: np.ndarray | None = None) -> Statistic:
-        weights = self.weights if among is None else self.weights * among / (self.weights @ among)
-        mean = float(weights @ values)
-        return Statistic(mean, weights * (values - mean))
-
-    def mix(self, scores: np.ndarray, loadings: np.ndarray, among: np.ndarray | None = None) -> Statistic:
-        """The mean of the arms' `scores` times `loadings`, by arm or by row and arm: a rule or contrast."""
-        shares = self.weights @ np.broadcast_to(loadings, scores.shape)
-        return self.mean((scores * loadings).sum(axis=1), among)._replace(bias=float(shares @ self.biases))
+    def mean(self, scores: np.ndarray, loadings: np.ndarray, among: np.ndarray | None = None) -> Statistic:
+        """Of the arms' `scores` times `loadings`, which are a rule or a contrast, in all rows or some."""
+        values, emphasis = (
+            (scores * loadings).sum(axis=1),
+            1 if among is None else among / (self.weights @ among),
+        )
+        mean = float(self.weights @ (emphasis * values))
+        influence = self.weights * emphasis * (values - mean)
+        return Statistic(mean, influence, loadings if among is None else loadings * np.c_[emphasis])
 
     def estimate(self, statistic: Statistic) -> Estimate:
-        error = math.hypot(standard_error(statistic.influence * self._inflation, self.units), statistic.bias)
-        margin = inference.critical_value(self.level, self.degrees_of_freedom) * error
-        return Estimate(statistic.value, error, statistic.value - margin, statistic.value + margin)
+        """With rare events, a mean that is too low has too small an error as well. So on the side where the
+        variance grows, the limit is that of a score interval: d² = z² (variance + slope d).
+        """
+        slope = bias = 0.0
+        if np.any(statistic.loadings):
+            shares = self.weights[:, None] * statistic.loadings
+            steps = shares / self.chances  # how far a unit of one row's outcome moves the statistic
+            slope = self.skew * float(np.vdot(shares * steps, steps) / np.vdot(shares, steps))
+            bias = float((shares @ self.biases).sum())
+        error = math.hypot(standard_error(statistic.influence * self._inflation, self.units), bias)
+        z = inference.critical_value(self.level, self.degrees_of_freedom)
+        below, above = (
+            shift + math.hypot(shift, z * error)
+            for shift in (max(side * slope, 0) * z**2 / 2 for side in (-1, 1))
+        )
+        return Estimate(statistic.value, error, statistic.value - below, statistic.value + above)
 
-    def table(self, statistics: Mapping[str, Statistic]) -> pd.DataFrame:
-        return pd.DataFrame(map(self.estimate, statistics.values()), list(statistics), Estimate._fields)
+    def table(self, statistics: Iterable[tuple[str, Statistic]]) -> pd.DataFrame:
+        rows = {name: self.estimate(statistic) for name, statistic in statistics}
+        return pd.DataFrame(rows.values(), list(rows), Estimate._fields)
 
     @cached_property
     def _inflation(self) -> np.ndarray:

@@ -78,8 +78,8 @@ def calibration(predicted: np.ndarray, contrasts: np.ndarray, sample: Sample) ->
     records = [
         (
             among.sum(),
-            sample.mean(predicted, among).value,
-            *sample.estimate(sample.mix(sample.scores, contrasts, among)),
+            np.average(predicted, weights=sample.weights * among),
+            *sample.estimate(sample.mean(sample.scores, contrasts, among)),
         )
         for among in (groups == group for group in np.unique(groups))
     ]

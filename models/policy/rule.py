@@ -75,17 +75,19 @@ class Valuation:
         assert isinstance(rule.tree, Leaf)
         mix = rule.price.assign(np.array([rule.tree.gains]), terms.spend).chances(len(schema.arms))[0]
         everyone = [EVERYONE] if len(mix) == 2 else [f"{EVERYONE}: {label}" for label in schema.arms[1:]]
-        arms = dict(zip([NOBODY, *everyone], (sample.mix(net, own) for own in np.eye(len(mix))), strict=True))
-        best = sample.mix(net, mix)
-        policy = best if chances is None else sample.mix(net, chances)
+        arms = dict(
+            zip([NOBODY, *everyone], (sample.mean(net, own) for own in np.eye(len(mix))), strict=True)
+        )
+        best = sample.mean(net, mix)
+        policy = best if chances is None else sample.mean(net, chances)
         chosen = _after_selection(sample, best, list(arms.values()))
         own = chosen if chances is None else sample
-        value = pd.concat([own.table({POLICY: policy}), sample.table(arms), chosen.table({SIMPLE: best})])
-        gains = {
-            name: policy.less(other) if terms.sign > 0 else other.less(policy)
+        tables = own.table([(POLICY, policy)]), sample.table(arms.items()), chosen.table([(SIMPLE, best)])
+        gains = (
+            (name, policy.less(other) if terms.sign > 0 else other.less(policy))
             for name, other in (arms | {SIMPLE: best}).items()
-        }
-        return cls(value, own.table(gains), rule.action(schema, rule.tree))
+        )
+        return cls(pd.concat(tables), own.table(gains), rule.action(schema, rule.tree))
 
     def __str__(self) -> str:
         cells = {

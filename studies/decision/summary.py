@@ -1,5 +1,6 @@
 """The decision in a sentence, for the report's first screen."""
 
+import numpy as np
 from markupsafe import Markup
 
 from ...data.schema import Schema
@@ -34,7 +35,7 @@ def _directions(better: str | None) -> tuple[str, ...]:
 
 
 def _rates(schema: Schema, sample: Sample) -> Markup:
-    means = [sample.estimate(sample.mean(scores)) for scores in sample.scores.T]
+    means = [sample.estimate(sample.mean(sample.scores, arm)) for arm in np.eye(len(schema.arms))]
     rates = [
         Markup("{} with <b>{}</b>").format(_amount(schema, mean.estimate, mean, "%"), label)
         for label, mean in zip(schema.arms, means, strict=True)

@@ -17,13 +17,9 @@ GRF = {
 
 
 def sample_of(weights, units):
+    halves = np.full((len(units), 2), 0.5)
     return Sample(
-        np.arange(len(units)),
-        np.ones((len(units), 2)),
-        weights / weights.sum(),
-        units,
-        units.max(),
-        np.zeros(2),
+        np.arange(len(units)), halves, weights / weights.sum(), units, units.max(), halves, np.zeros(2)
     )
 
 
@@ -31,7 +27,7 @@ def sample_of(weights, units):
 def test_the_estimates_are_grfs_with_ties_weights_and_clusters(metric):
     sample = sample_of(WEIGHTS, ROW // 3)
     first, second = (getattr(Ranking(scores, EFFECT, sample), metric)() for scores in (FIRST, SECOND))
-    table = sample.table({"first": first, "second": second, "difference": first.less(second)})
+    table = sample.table({"first": first, "second": second, "difference": first.less(second)}.items())
     np.testing.assert_allclose(table["estimate"], GRF[metric][0], rtol=1e-12)
     np.testing.assert_allclose(table["standard_error"], GRF[metric][1], rtol=0.05)
 

@@ -11,7 +11,9 @@ from starnet.models import OverlapError
 from starnet.models.inference.analysis import CrossFit
 from starnet.models.inference.averages import effect_of, supported_means
 from starnet.models.policy.allocation import Terms
+from starnet.models.policy.estimates import Sample
 from starnet.models.policy.learning import recommend
+from starnet.models.policy.rule import Valuation
 from starnet.studies.decision.summary import decision_summary
 
 
@@ -102,6 +104,15 @@ def test_a_tree_keeps_its_budget_among_rows_with_no_outcome_too():
     found = policy(CrossFit(dataset, np.zeros((len(dataset.y), 2))), 1, budget=0.3)
     assert found.shares[1] == pytest.approx(0.3, abs=0.03)
     assert found.valuation.gain.loc["nobody", "estimate"] == pytest.approx(0.3 * 4 * 0.85, abs=0.25)
+
+
+def test_a_gain_is_not_certain_because_the_few_controls_had_no_event():
+    row = np.arange(1000)
+    treated, chosen = row % 10 > 0, row < 300
+    dataset = prepare(row[:, None], row % 50 == np.where(chosen, 1, 0), treated, propensity=0.9, screen=False)
+    sample = Sample.of(CrossFit(dataset, np.full((1000, 2), 0.02)).evidence)
+    gain = Valuation.of(dataset.schema, sample, Terms("higher", (0, 0)), np.eye(2)[1 * chosen]).gain
+    assert gain.loc["nobody", "low"] < 0 < gain.loc["nobody", "estimate"]  # 6 events in 270, and 0 in 30
 
 
 def test_a_tiny_table_gets_the_simple_rule():
