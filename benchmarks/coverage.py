@@ -133,7 +133,7 @@ def four_arms(rng: np.random.Generator, rows: int) -> Sample:
 
 
 def weighted(rng: np.random.Generator, rows: int) -> Sample:
-    """The survey takes fewer of those who gain most, by a covariate and by something that it never records."""
+    """The survey takes fewer of those who gain most, by a covariate and by something unrecorded."""
     x, baseline, _, propensity = FAMILIES["null"](rng, (rows, COLUMNS))
     hidden = rng.random(rows) < 0.3
     sample = two_arms(rng, x, baseline, 1 + hidden + x[:, 2] / 2, propensity)

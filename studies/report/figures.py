@@ -193,7 +193,7 @@ def _finished(figure: go.Figure, x_title: str, y_title: str | None, height: int 
         title=None,
         width=None,
         margin={"l": 10, "r": 20, "t": 10, "b": 10},
-        legend={"xref": "container", "x": 0.02, "yref": "paper", "y": 1.02},
+        legend={"yref": "paper", "y": 1.02},
         xaxis_title=x_title,
         yaxis_title=y_title,
         dragmode=False,

@@ -1,7 +1,7 @@
 """Everything that a report says, as numbers. Each part is computed when it is first asked for."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -79,7 +79,7 @@ class Comparison:
 
     @cached_property
     def arm_means(self) -> pd.DataFrame:
-        return means_table(self.evidence, self.means, self.arms, LEVEL)
+        return means_table(self.evidence, self.means, self.arms, self.level)
 
     @cached_property
     def measures(self) -> pd.DataFrame:
@@ -202,10 +202,14 @@ class Findings:
         self.comparisons = [Comparison(self.evidence, arms, level, groups, terms) for arms in pairs]
 
     def __repr__(self) -> str:
-        named = len(self.dataset.schema.arms) > 2
+        lines = [one.refusal or str(replace(one.effect, level=LEVEL)) for one in self.comparisons]
+        if self.dataset.n_arms > 2:
+            lines = [
+                "{!r} against {!r}. {}".format(*one.labels, line)
+                for one, line in zip(self.comparisons, lines, strict=True)
+            ]
         return "\n".join(
-            "{} against {}: ".format(*one.labels) * named + str(one.refusal or one.effect)
-            for one in self.comparisons
+            lines + [f"The intervals hold all together {LEVEL:.0%} of the time."] * (len(lines) > 1)
         )
 
     def _repr_html_(self) -> str:

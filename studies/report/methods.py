@@ -126,7 +126,7 @@ def _levels(dataset: Dataset) -> dict[str, str | None]:
     return {
         "control": schema.arms[0],
         "treated": schema.arms[1] if dataset.n_arms == 2 else None,
-        "event": schema.event,
+        "event": None if schema.event == "1" else schema.event,
     }
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from markupsafe import Markup
 
 from ...data.encoding.labels import listing
 from ...data.errors import InputError
@@ -18,6 +17,7 @@ from ...models.inference.heterogeneity import MIN_UNITS_IN_ARM
 from ...models.inference.overlap import OverlapError
 from ...models.inference.projection import effect_curve
 from ...search.results import Results
+from ..decision.summary import decision_summary
 from ..export import images, printed
 from .figures import OF_A_COMPARISON, curve_figure, forest_figure
 from .findings import LEVEL, Column, Findings
@@ -64,7 +64,7 @@ def write_report(
     charts = page_charts(found, findings) if is_page or figures is not None else {}
     with replacing(path, inputs) as scratch:
         if is_page:
-            page = render_page(found, findings, charts, Markup())
+            page = render_page(found, findings, charts, decision_summary(found.cross_fit, better))
             scratch.write_bytes(printed(page) if kind == ".pdf" else page.encode())
         else:
             write = _workbook if kind == ".xlsx" else _json
