@@ -28,7 +28,7 @@ from sklearn.model_selection import KFold
 
 from starnet.data.dataset import Dataset
 from starnet.data.prepare import prepare
-from starnet.models.final_stage.stage import fit_final_stage
+from starnet.models.final_stage.fit import fit_final_stage
 from starnet.models.inference.analysis import CrossFit
 from starnet.models.nuisance.propensity import estimate_propensity
 from starnet.models.policy.allocation import Terms

@@ -1,8 +1,8 @@
 """The model file: safetensors, with no pickle.
 
 Its entry `starnet` is UTF-8 JSON with `format_version`, `estimator`, `parameters`, `schema`, `oob_score`,
-`sketch` and `model`, which is a fitted model's `kind` and what its `describe` gives. There, each array is replaced by
-{"array": NAME}, the name of another entry. `sha256` is the checksum of all the others.
+`sketch` and `model`, which is a fitted model's `kind` and what its `describe` gives. Each array in it is
+replaced by {"array": NAME}, the name of another entry. `sha256` is the checksum of all the others.
 """
 
 import hashlib

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class Snapshot:
-    """A study as it stood when read, answering from trial `number` if one is named. Parts load on first use."""
+    """A study as it stood when read, or its trial `number` if one is named. Parts load on first use."""
 
     def __init__(self, record: StudyRecord, number: int | None = None) -> None:
         self._record = record

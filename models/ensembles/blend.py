@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ...data.dataset import Dataset
-from ..final_stage.stage import FinalStage, fit_final_stage
+from ..final_stage.fit import fit_final_stage
+from ..final_stage.stage import FinalStage
 from ..metrics import observed_r2
 from ..threads import ThreadPool
 from .bag import Bag
@@ -78,7 +79,7 @@ def mean_outcomes(dataset: Dataset, oob_outcomes: np.ndarray, weights: np.ndarra
 def fit_blend(
     dataset: Dataset, fits: Mapping[int, Fit], propensity: np.ndarray, seed: int, n_jobs: int | None
 ) -> tuple[Fit, dict[int, float]]:
-    """The blend of bags that were fitted to `dataset`, and the weights of those that it uses, by their keys."""
+    """The blend of bags that were fitted to `dataset`, and the weights of those that it uses."""
     all_weights = blend_weights(np.array([fit.oob_score for fit in fits.values()]), dataset.units.max() + 1)
     used = {key: float(weight) for key, weight in zip(fits, all_weights, strict=True) if weight}
     weights = np.array(list(used.values()))

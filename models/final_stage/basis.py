@@ -1,15 +1,29 @@
 """The factors from which terms are made: curves and steps of one binned covariate."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import expit
 
 from ..sampling import sample_rows
 
+FACTORS = 3  # the most in a term
+NONE = -1  # in place of a factor's covariate and shape
+
 _KNOTS = np.array([0.12, 0.3, 0.5, 0.7, 0.88])  # quantiles
-# Each family's share of the prior: lines, parabolas, exponentials, hinges, sigmoids, bumps, waves; then steps.
+# Lines, parabolas, exponentials, hinges, sigmoids, bumps and waves. Steps have the rest of the prior.
 FAMILY_SIZES = (1, 1, 2, 10, 10, 10, 4)
 FAMILY_PRIOR = (0.25, 0.05, 0.04, 0.1, 0.1, 0.1, 0.06)
 CURVES = sum(FAMILY_SIZES)
+
+
+class Draw(NamedTuple):
+    """The terms that are on at one step of a chain."""
+
+    fixed: np.ndarray  # (parts, 2)
+    parts: np.ndarray  # (terms,)
+    factors: np.ndarray  # (terms, FACTORS, 2): covariate and shape
+    coefficients: np.ndarray
 
 
 class Basis:

@@ -7,7 +7,7 @@ from ..sampling import sample_rows
 from ..threads import ThreadPool
 from .basis import Basis
 from .chain import Regression
-from .sampling import Sweeps, run_chains
+from .sampling import Sweeps, row_blocks, run_chains
 
 _TERMS = 6
 _SWEEPS = Sweeps(burn_in=8, held_out=12)
@@ -32,7 +32,7 @@ def precision_weights(
     )
     fitted = np.empty(len(root))
     for fold, posterior in enumerate(run_chains(basis, regression, folds, _SWEEPS, seed, threads)[0]):
-        for rows in np.array_split(np.flatnonzero(folds == fold), len(root) // 20_000 + 1):
+        for rows in row_blocks(folds == fold):
             fitted[rows] = posterior.functions(x[rows], np.zeros((1, len(rows))))[:, 0].mean(axis=0)
     scale = (1 + fitted * spread / root.mean()).clip(0.4)
     squares = np.minimum(residual**2, np.quantile(residual**2, 0.995)) + 1e-12

@@ -8,9 +8,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from .basis import Basis
-from .chain import Draw
-from .sweep import FACTORS, NONE
+from .basis import FACTORS, NONE, Basis, Draw
 
 
 @dataclass(frozen=True)

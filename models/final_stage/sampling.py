@@ -1,4 +1,4 @@
-"""Running the chains. Each burns in without one fold, which gives that fold held-out draws, and then sees all."""
+"""Running the chains. Each burns in without one fold, for which it gives held-out draws, then sees all."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from ..sampling import sample_rows
 from ..threads import ThreadPool
-from .basis import Basis
-from .chain import Chain, Draw, Regression
+from .basis import Basis, Draw
+from .chain import Chain, Regression
 from .posterior import Posterior
+from .sweep import compiled_sweep
 
 _BURN_IN_ROWS = 50_000
 _MOST_ROW_SWEEPS = 5_000_000  # of one chain on all the rows; so many rows leave little doubt to sample
@@ -21,10 +22,16 @@ class Sweeps(NamedTuple):
     draws: int = 0
 
 
+def row_blocks(chosen: np.ndarray) -> list[np.ndarray]:
+    """The chosen rows' numbers, a few thousand at a time."""
+    return np.array_split(np.flatnonzero(chosen), chosen.sum() // 4096 + 1)
+
+
 def run_chains(
     basis: Basis, regression: Regression, folds: np.ndarray, sweeps: Sweeps, seed: int, threads: ThreadPool
 ) -> tuple[list[Posterior], list[Draw]]:
     """For each fold, a posterior that never saw it; and draws that saw every row."""
+    compiled_sweep()  # here, where Ctrl-C reaches it
     share = min(_MOST_ROW_SWEEPS / len(folds) / max(sweeps.settling + sweeps.draws, 1), 1)
 
     def run(fold: int) -> tuple[list[Draw], list[Draw]]:

@@ -107,7 +107,7 @@ def _smoothed_scores(fit: CrossFit, rows: np.ndarray, n_jobs: int | None) -> np.
     """
     if len(fit.dataset.y) > _MAX_SMOOTHED_ROWS:
         return fit.scores[rows]
-    from ..final_stage.stage import fit_final_stage  # numba and torch are loaded only for a tree
+    from ..final_stage.fit import fit_final_stage  # numba and torch are loaded only for a tree
     from ..threads import ThreadPool
 
     part, chances = _subset(fit.dataset, rows), fit.propensity.scores[rows]

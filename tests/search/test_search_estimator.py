@@ -14,9 +14,11 @@ from sklearn.exceptions import NotFittedError
 from starnet.data.errors import DataWarning, InputError
 from starnet.data.prepare import prepare
 from starnet.models import BaggedSTARNet, load_model
+from starnet.models.final_stage.sweep import compiled_sweep
 from starnet.models.inference.selection_losses import selection_losses
 from starnet.models.nuisance.nuisances import Nuisances
 from starnet.models.settings import training_work
+from starnet.models.training.kernel.entry import compiled_steps
 from starnet.search import Spec, STARNetSearch, delete_study, open_study, run_studies
 
 SMALL = {"config": Spec({"width": [2, 4, 8]}), "n_members": 12, "steps": 150}
@@ -90,6 +92,9 @@ def test_both_losses_prefer_the_true_effects():
 
 
 def test_it_leaves_no_file_output_or_change_behind(tmp_path, monkeypatch, capfd):
+    compiled_steps(), compiled_sweep()  # compiling is announced, once
+    capfd.readouterr()
+
     def state():
         loggers = [logging.getLogger(name) for name in ("", "optuna", "alembic", "starnet")]
         handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]

@@ -1,0 +1,104 @@
+"""Setting up the final stage's regression from a table and the networks' outcomes, and sampling it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from ...data.dataset import Dataset
+from ..nuisance.folds import assign_folds
+from ..nuisance.propensity import arm_shares
+from ..sampling import sample_rows
+from ..threads import ThreadPool
+from .basis import Basis
+from .chain import Regression
+from .link import Link
+from .noise import is_symmetric, precision_weights, tail_weight
+from .posterior import Posterior
+from .sampling import Sweeps, row_blocks, run_chains
+from .stage import FinalStage, loadings_of, network_functions, term_inputs
+
+_CHAINS = 4
+_SWEEPS = Sweeps(burn_in=17, held_out=8, settling=4, draws=25)
+_BASELINE_TERMS, _EFFECT_TERMS = 20, 12
+# Prior means and standard deviations of a part's level and slope. The baseline's level is centred later.
+_BASELINE_PRIOR = (0.0, 1.0), (3.0, 0.2)
+_EFFECT_PRIOR = (0.0, 0.5), (0.5, 0.4)
+_MOST_COVARIATES = 500
+
+
+@threadpool_limits.wrap(limits=1)  # the chains have a thread each, and results must not depend on the cores
+def fit_final_stage(
+    dataset: Dataset, networks: np.ndarray, propensity: np.ndarray, seed: int, threads: ThreadPool
+) -> tuple[FinalStage, np.ndarray]:
+    """The stage, and each row's outcomes from a chain that had not seen it. `networks` are out of bag."""
+    rows, arms = networks.shape
+    link, shares = Link.choose(dataset, networks), arm_shares(dataset)
+    scores = link.scores(networks)
+    covariates = _screened(dataset.x, scores)
+    x = term_inputs(dataset.x, covariates, scores, shares)
+    basis = Basis(x, 32 if rows < 600 else 64 if rows < 8000 else 128)
+    residual = (dataset.y - dataset.observed(networks)) / link.unit
+    if link.logistic:
+        chances = link.outcomes(scores) / link.unit
+        variances = chances * (1 - chances)
+        # On this scale, it is these weights that make the exposure orthogonal to the baseline.
+        propensity = propensity * variances / (propensity * variances).sum(axis=1, keepdims=True)
+        information = dataset.observed(variances)
+        dispersion = 1 if dataset.schema.binary else np.mean(residual**2) / information.mean()
+        noise: dict[str, Any] = {"precision": np.full(rows, 1 / dispersion), "logistic": True}
+    else:
+        information = precision_weights(x, basis, residual, assign_folds(dataset, 3, seed), seed, threads)
+        tail = tail_weight(standardised := residual * np.sqrt(information))
+        symmetric = is_symmetric(standardised, dataset.arm, tail)
+        noise = {"precision": information, "tail": tail, "symmetric": symmetric}
+    del x
+
+    loadings = loadings_of(arms)
+    exposures = np.vstack([np.ones(rows), loadings[:, dataset.arm] - loadings @ propensity.T])
+    functions, weights = network_functions(scores, propensity), exposures**2 * information * dataset.weights
+    centres = (weights * functions).sum(axis=1) / weights.sum(axis=1)
+    means, spreads = np.array([_BASELINE_PRIOR] + [_EFFECT_PRIOR] * len(loadings)).transpose(1, 0, 2).copy()
+    means[0, 0] = centres[0]
+    regression = Regression(
+        target=(dataset.y - (0 if link.logistic else link.centre)) / link.unit,
+        fixed=np.stack([exposures, exposures * (functions - centres[:, None])], axis=1),
+        prior_means=means,
+        prior_precisions=spreads**-2,
+        terms=(_BASELINE_TERMS, *[round(_EFFECT_TERMS / (arms - 1) ** 0.4)] * len(loadings)),
+        counts=_counts(dataset, exposures[-1] * residual * noise["precision"]),
+        **noise,
+    )
+    folds = assign_folds(dataset, _CHAINS, seed + 1)
+    held_out, draws = run_chains(basis, regression, folds, _SWEEPS, seed, threads)
+    stage = FinalStage(link, shares, centres, covariates, Posterior.of(basis, draws))
+    outcomes = np.empty(networks.shape)
+
+    def predict_fold(fold: int) -> None:
+        blind = replace(stage, posterior=held_out[fold])
+        for part in row_blocks(folds == fold):
+            outcomes[part] = (
+                blind.outcome_draws(dataset.x[part], networks[part], propensity[part]).mean(axis=0).T
+            )
+
+    threads.map(predict_fold, range(len(held_out)))
+    return stage, outcomes
+
+
+def _counts(dataset: Dataset, influence: np.ndarray) -> np.ndarray:
+    """How much of an independent observation each row is: its sampling weight, over the design effect."""
+    weights = dataset.weights / np.mean(dataset.weights**2)
+    influence = weights * influence
+    clustered = np.sum(np.bincount(dataset.units, influence) ** 2)
+    return weights / max(clustered / (influence @ influence + 1e-300), 1)
+
+
+def _screened(x: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Every column; or of very many, those that the networks' baseline or effects follow most."""
+    if x.shape[1] <= _MOST_COVARIATES:
+        return np.arange(x.shape[1])
+    rows = sample_rows(len(x))
+    sample, functions = x[rows] - x[rows].mean(axis=0), network_functions(scores[rows], np.ones(1))
+    correlations = functions @ sample / np.outer(functions.std(axis=1) + 1e-9, sample.std(axis=0) + 1e-9)
+    return np.sort(np.argsort(-np.abs(correlations).max(axis=0))[:_MOST_COVARIATES])
