@@ -3,11 +3,14 @@
 import argparse
 
 
-def add_study_options(parser: argparse.ArgumentParser) -> None:
+def add_study_options(parser: argparse.ArgumentParser, several: bool = False) -> None:
     parser.add_argument(
         "--storage", metavar="URL", help="the database (default: $STARNET_STORAGE, then sqlite:///starnet.db)"
     )
-    parser.add_argument("--study", metavar="NAME", help="the study's name")
+    if several:
+        parser.add_argument("--study", nargs="+", action="extend", metavar="NAME", help="the studies' names")
+    else:
+        parser.add_argument("--study", metavar="NAME", help="the study's name")
 
 
 def add_hardware_options(parser: argparse.ArgumentParser) -> None:

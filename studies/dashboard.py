@@ -1,31 +1,30 @@
-"""optuna-dashboard on the loopback address, with a note and the correlation figure added to each study.
+"""optuna-dashboard on the loopback address, with a note and figures added to each study.
 
 It is given Optuna's tables and no artifact store, so a study's rows and models are out of its reach.
 """
 
 import logging
-import re
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from socketserver import ThreadingMixIn
 from typing import Any
 from urllib.parse import urlsplit
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 import optuna_dashboard
+from bottle import HTTPResponse, request, response
 
 from ..data.errors import InputError, StarnetError
 from ..search.errors import StudyNotFound
-from ..search.quiet import quiet_optuna
-from ..search.storage.catalog import find_studies, sweep
+from ..search.status import read_status
+from ..search.storage.catalog import delete_by_optuna_id, find_studies, rename_by_optuna_id, sweep
 from ..search.storage.database import Database
 from ..search.storage.record import StudyRecord
-from ..search.trial import State
-from .correlation.analysis import correlate
+from .dashboard_notes import annotate
 
 HOST = "127.0.0.1"
 REFRESH_SECONDS = 5.0
-CARD_HEIGHT = 450  # pixels; the dashboard cuts off anything taller
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +45,12 @@ class Dashboard:
         self._database = database
         studies = find_studies(database, name)
         self._only = None if name is None else {study.id for study in studies}
-        self._published: dict[tuple[str, str], int] = {}
-        self._application = optuna_dashboard.wsgi(database.optuna)
+        self._published: dict[str, object] = {}
+        self._application: Any = optuna_dashboard.wsgi(database.optuna)
+        # Its own rename is a copy and a delete, which loses the trials that workers write between the two.
+        self._application.post("/api/studies/<study_id:int>/rename")(self._rename)
+        self._application.delete("/api/studies/<study_id:int>")(self._delete)
+        self._application.install(_with_body)
         try:
             self._server = make_server(HOST, port, self._answer, _Server, _QuietHandler)
         except (OSError, OverflowError) as error:
@@ -71,71 +74,54 @@ class Dashboard:
             return [b"Open the dashboard as localhost or 127.0.0.1."]
         return self._application(environ, start_response)
 
+    def _rename(self, study_id: int) -> dict[str, Any]:
+        name = (request.json or {}).get("study_name")
+        rename_by_optuna_id(self._database, study_id, name)
+        directions = [
+            direction.name.lower() for direction in self._database.optuna.get_study_directions(study_id)
+        ]
+        return {"study_id": study_id, "study_name": name, "directions": directions, "user_attrs": []}
+
+    def _delete(self, study_id: int) -> dict[str, Any]:
+        delete_by_optuna_id(self._database, [study_id])
+        return {}
+
     def _keep_annotating(self, stopping: threading.Event) -> None:
-        known: dict[tuple[str, str], StudyRecord] = {}
+        known: dict[str, StudyRecord] = {}
         while not stopping.is_set():
             try:
-                sweep(self._database)
-                known = {(s.id, s.name): known.get((s.id, s.name), s) for s in find_studies(self._database)}
-                for key, study in known.items():
-                    if self._only is None or study.id in self._only:
-                        self._annotate_if_changed(key, study)
-            except (StudyNotFound, KeyError):  # deleted or renamed under our hands
+                with self._database:
+                    sweep(self._database)
+                    known = {study.id: known.get(study.id, study) for study in find_studies(self._database)}
+                    for study in known.values():
+                        if self._only is None or study.id in self._only:
+                            self._annotate_if_changed(study)
+            except StudyNotFound:  # the last one was deleted
                 pass
             except StarnetError as error:
                 logger.warning(error)
             stopping.wait(REFRESH_SECONDS)
 
-    def _annotate_if_changed(self, key: tuple[str, str], study: StudyRecord) -> None:
-        completed = sum(entry.state == State.COMPLETE for entry in study.entries())
-        if self._published.get(key) != completed:
-            annotate(study, with_figure=completed > 0)
-            self._published[key] = completed
+    def _annotate_if_changed(self, study: StudyRecord) -> None:
+        with suppress(StudyNotFound, KeyError):  # deleted or renamed under our hands
+            [status] = read_status([study])
+            ended = sum(not entry.open for entry in status.entries)
+            shown = study.trials.study_id, ended, status.finished, status.weights
+            if self._published.get(study.id) != shown:
+                annotate(study, status)
+                self._published[study.id] = shown
 
 
-def annotate(stored: StudyRecord, with_figure: bool = True) -> None:
-    """Store the note and the figure where any optuna-dashboard finds them. A user's own note is kept."""
-    study = stored.study
-    drawable = with_figure and stored.about["has_test"] and stored.spec.estimator != "single"
-    figure = correlate([stored]).figure() if drawable else None
-    if figure is not None:
-        figure.update_layout(width=None, height=CARD_HEIGHT).update_annotations(font_size=9)
+def _with_body(route: Any) -> Any:
+    """The page parses every reply as JSON, so it takes an empty one for a failure."""
 
-    def store(_connection: object) -> None:
-        if not study.metric_names:  # the dashboard's rename drops them
-            with quiet_optuna():
-                study.set_metric_names([stored.spec.metric])
-        if not optuna_dashboard.get_note(study):
-            optuna_dashboard.save_note(study, note(stored))
-        if figure is not None:
-            optuna_dashboard.save_plotly_graph_object(study, figure, graph_object_id="correlation")
+    def answer(*arguments: Any, **parts: Any) -> Any:
+        try:
+            body = route(*arguments, **parts)
+        except StarnetError as error:
+            return HTTPResponse({"reason": str(error)}, 400)
+        if response.status_code == 204:
+            response.status = 200
+        return body
 
-    stored.database.write(store)
-
-
-def note(stored: StudyRecord) -> str:
-    """The data and the settings in Markdown: counts and names, and no value from any row."""
-    about, spec = stored.about, stored.spec
-    realisation = "" if about["realisation"] is None else f", realisation {about['realisation']}"
-    axes = [f"| {name} | {_plain(axis)} |" for name, axis in spec.space.items()]
-    fixed = ", ".join(f"{name} = {value}" for name, value in spec.training.items())
-    objective = "R² on the training rows" if spec.estimator == "single" else "out-of-bag R²"
-    return "\n".join(
-        [
-            f"**Data:** {_plain(about['source'])}{realisation}{' (simulated)' * about['simulated']}. "
-            f"{about['rows']:,} rows, {about['treated']:,} of them treated; {about['features']:,} features; "
-            f"{'binary' if about['binary'] else 'continuous'} outcome.\n",
-            f"**Search:** {_plain(spec.name)}, {spec.estimator}, {spec.members} members, seed {spec.seed}. "
-            f"It maximises {objective}; intermediate values are scores of the first members."
-            f"{' Test metrics play no part in the choice.' * about['has_test']}\n",
-            "| axis | values |\n|---|---|",
-            *axes,
-            f"\n**Fixed:** {_plain(fixed)}",
-        ]
-    )
-
-
-def _plain(value: object) -> str:
-    """Text that Markdown shows as it is."""
-    text = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-    return re.sub(r"([!-+/:-@\[-`{-~.])", r"\\\1", " ".join(text.split()))
+    return answer

@@ -3,6 +3,8 @@
 import argparse
 import json
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,7 +20,7 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
         help="plot test error against out-of-bag R², where the truth is known",
         description="Correlate out-of-bag R² with a test metric within each study, and draw the plot.",
     )
-    add_study_options(parser)
+    add_study_options(parser, several=True)
     parser.add_argument(
         "--out",
         nargs="+",
@@ -38,19 +40,20 @@ def add_parser(subparsers: "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 def run(args: argparse.Namespace) -> int:
     from ...data.io.files import check_not_input
-    from ...search.stored import open_studies
+    from ...search.storage.catalog import find_any_studies
     from ...studies.correlation.analysis import correlate
     from ...studies.export import export_format
 
     paths = args.out or [Path("correlation.html")]
     for path in paths:
         export_format(path)
-    studies = open_studies(args.storage, args.study)
+    studies = find_any_studies(args.storage, args.study)
     for path in paths:
-        check_not_input(path, (file for study in studies for file in study.dataset().input_files))
+        check_not_input(path, _input_files(studies))
     analysis = correlate(studies, args.metric, args.top)
     if args.json:
         tables = {"correlations": analysis.correlations, "selection": analysis.selection}
+        tables["comparison"] = analysis.comparison
         records = {name: json.loads(table.to_json(orient="records")) for name, table in tables.items()}
         print(json.dumps({"metric": analysis.studies[0].metric_name, **records, "notices": analysis.notices}))
     else:
@@ -58,6 +61,16 @@ def run(args: argparse.Namespace) -> int:
     for path in paths:
         print(f"Wrote {analysis.export(path)}", file=sys.stderr)
     return 0
+
+
+def _input_files(studies: Iterable[object]) -> Iterator[str]:
+    from ...search.errors import StudyNotFound
+    from ...search.storage.record import StudyRecord
+
+    for study in studies:
+        if isinstance(study, StudyRecord):
+            with suppress(StudyNotFound):  # a copy from another database has no data
+                yield from study.dataset().input_files
 
 
 def _print_tables(analysis: "CorrelationAnalysis") -> None:
@@ -73,5 +86,8 @@ def _print_tables(analysis: "CorrelationAnalysis") -> None:
     print(correlations.to_string(index=False))
     print("\nChoosing a trial; regret is how much worse its choice is than the best trial")
     print(selection.to_string(index=False, na_rep="-", float_format="{:.3f}".format))
+    if len(analysis.studies) > 1:
+        print("\nSide by side: the trial with the best OOB R², and the answer where that is a blend")
+        print(analysis.comparison.to_string(index=False, na_rep="-", float_format="{:.3f}".format))
     for notice in analysis.notices:
         print(f"\nNote: {notice}")

@@ -8,16 +8,19 @@ from pathlib import Path
 import optuna
 import pandas as pd
 import plotly.graph_objects as go
+from optuna.study import StudyDirection
 from optuna.trial import TrialState
 
 from ...data.errors import InputError
-from ...data.io.files import PathLike
+from ...data.io.files import PathLike, replacing
 from ...data.sources.registry import SOURCES
 from ...models import agreement
 from ...models.metrics import METRICS, Metric
+from ...search.answer import ANSWER_ATTRIBUTE
 from ...search.storage.record import StudyRecord
-from ..export import export
-from .figure import correlation_figure
+from ..export import export, export_format
+from .figure import correlation_figure, titled
+from .page import correlation_page
 from .trials import StudyTrials
 
 AnyStudy = StudyRecord | optuna.Study
@@ -47,9 +50,16 @@ class CorrelationAnalysis:
 
     @property
     def trials(self) -> pd.DataFrame:
-        """A row per completed trial: its study, scores and settings."""
-        tables = [study.trials.assign(top=study.trials.index < len(study.top)) for study in self.studies]
+        """A row per trial in the figure: its study, state, scores and settings."""
+        tables = [
+            study.with_pruned.assign(top=study.with_pruned.index < len(study.top)) for study in self.studies
+        ]
         return pd.concat(tables, ignore_index=True)
+
+    @property
+    def comparison(self) -> pd.DataFrame:
+        """The studies side by side: the time spent, and the test metric of the best trial and answer."""
+        return pd.DataFrame([_summary(study) for study in self.studies])
 
     @property
     def correlations(self) -> pd.DataFrame:
@@ -72,17 +82,31 @@ class CorrelationAnalysis:
     def notices(self) -> list[str]:
         return [notice for study in self.studies for notice in _notices(study)] + self.skipped
 
+    @property
+    def title(self) -> str:
+        return f"Test {self.metric.label} against out-of-bag R²"
+
     def caption(self) -> str:
-        caption = "A point is a trial; the star has the best R². Pearson r with its 95% interval."
-        pruned = sum(study.pruned for study in self.studies)
-        return f"{caption} Pruning removed {pruned} trials, narrowing the range." if pruned else caption
+        parts = ["A point is a trial; the star has the best R²."]
+        if shown := sum(len(study.scored_pruned) for study in self.studies):
+            parts.append("Hollow points were pruned, and have only their first members.")
+        if hidden := sum(len(study.pruned) for study in self.studies) - shown:
+            parts.append(f"Pruning removed {hidden} trials, narrowing the range.")
+        if any(study.answer_result is not None for study in self.studies):
+            parts.append("The dashed line is the search's answer.")
+        return " ".join([*parts, "Pearson r with its 95% interval."])
 
     def figure(self) -> go.Figure:
-        return correlation_figure(self.studies, self.caption())
+        return titled(correlation_figure(self.studies), self.title, self.caption())
 
     def export(self, path: PathLike) -> Path:
         """Write the figure (.html, .png, .svg, .pdf) or the trials (.csv)."""
-        return export(self.figure(), self.trials, path)
+        if export_format(path) != "html":
+            return export(self.figure(), self.trials, path)
+        figures = (correlation_figure(self.studies, narrow) for narrow in (False, True))
+        with replacing(path) as scratch:
+            scratch.write_text(correlation_page(self.title, self.caption(), *figures), encoding="utf-8")
+        return Path(path)
 
 
 def correlate(
@@ -99,8 +123,8 @@ def correlate(
         raise InputError(f"The top share must be above 0 and at most 1, not {top_share}.")
     given = [studies] if isinstance(studies, AnyStudy) else list(studies)
     usable, tables, skipped = [], [], []
-    for study in (one.study if isinstance(one, StudyRecord) else one for one in given):
-        table = _completed_trials(study)
+    for one in given:
+        study, table = one.study if isinstance(one, StudyRecord) else one, _scored_trials(one)
         if obstacle := _obstacle(study, table):
             skipped.append(f"{study.study_name} {obstacle}")
         else:
@@ -113,20 +137,28 @@ def correlate(
     return CorrelationAnalysis([_study_trials(*part, metric, top_share) for part in parts], skipped)
 
 
-def _completed_trials(study: optuna.Study) -> pd.DataFrame:
+def _scored_trials(given: AnyStudy) -> pd.DataFrame:
+    """The completed and the pruned. OOB R² is a trial's value, unless that is a loss or one of several."""
+    study = given.study if isinstance(given, StudyRecord) else given
+    added = {trial.number for trial in given.added_by_hand()} if isinstance(given, StudyRecord) else set()
     recorded = {*CRITERIA, "seconds", *(f"test_{name}" for name in METRICS)}
+    by_r2 = study.directions == [StudyDirection.MAXIMIZE]
     rows = [
-        {"study": study.study_name, "trial": trial.number, "oob_r2": trial.value}
+        {"study": study.study_name, "trial": trial.number, "state": trial.state.name}
+        | {"oob_r2": trial.value if by_r2 else None}
         | {name: value for name, value in trial.user_attrs.items() if name in recorded}
         | trial.params
-        for trial in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        for trial in study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED])
+        if trial.number not in added
     ]
     return pd.DataFrame(rows)
 
 
 def _obstacle(study: optuna.Study, trials: pd.DataFrame) -> str | None:
-    if trials.empty:
+    if trials.empty or not (trials.state == "COMPLETE").any():
         return "has no completed trial yet. Run `starnet worker` to train some."
+    if trials.oob_r2.isna().all():
+        return "records no out-of-bag R². In a study of your own, optimise a `STARNetObjective`."
     if not _recorded_metrics(trials):
         return (
             "has no ground truth: real data never shows a row's true effect, so there is no test error to "
@@ -139,7 +171,10 @@ def _obstacle(study: optuna.Study, trials: pd.DataFrame) -> str | None:
 
 
 def _recorded_metrics(trials: pd.DataFrame) -> list[str]:
-    return [name for name in METRICS if f"test_{name}" in trials]
+    completed = trials[(trials.state == "COMPLETE") & trials.oob_r2.notna()]
+    return [
+        name for name in METRICS if f"test_{name}" in completed and completed[f"test_{name}"].notna().any()
+    ]
 
 
 def _shared_metric(tables: list[pd.DataFrame], wanted: str | None) -> str:
@@ -163,9 +198,35 @@ def _study_trials(
 ) -> StudyTrials:
     trials = study.get_trials(deepcopy=False)
     axes = list(dict.fromkeys(axis for trial in trials for axis in trial.params if axis in table))
-    pruned = sum(trial.state == TrialState.PRUNED for trial in trials)
-    ranked = table.sort_values("oob_r2", ascending=False, kind="stable", ignore_index=True)
-    return StudyTrials(study.study_name, label, ranked, axes, metric, share, pruned)
+    table = table.astype({"oob_r2": float}).sort_values("oob_r2", ascending=False, kind="stable")
+    completed = (
+        table[table.state == "COMPLETE"].dropna(subset=["oob_r2", f"test_{metric}"]).reset_index(drop=True)
+    )
+    answer = study.user_attrs.get(ANSWER_ATTRIBUTE)
+    pruned = table[table.state == "PRUNED"]
+    return StudyTrials(
+        study.study_name,
+        label,
+        completed,
+        axes,
+        metric,
+        share,
+        pruned,
+        answer if isinstance(answer, dict) else {},
+    )
+
+
+def _summary(study: StudyTrials) -> dict[str, object]:
+    best, everything = study.trials.iloc[0], pd.concat([study.trials, study.pruned])
+    return {
+        "study": study.name,
+        "complete": len(study.trials),
+        "pruned": len(study.pruned),
+        "seconds": everything.seconds.sum() if "seconds" in everything else math.nan,
+        "oob_r2": best.oob_r2,
+        study.column: best[study.column],
+        f"answer_{study.metric_name}": study.answer.get(study.column, math.nan),
+    }
 
 
 def _choices(study: StudyTrials) -> Iterable[dict[str, object]]:
@@ -183,17 +244,22 @@ def _choices(study: StudyTrials) -> Iterable[dict[str, object]]:
             rank = study.spearman(study.trials, name).r
             yield choice(criterion.label, results[chosen], trial=study.trials.trial[chosen], spearman=rank)
     yield choice("at random", results.mean())
+    if study.answer_result is not None:
+        yield choice("the answer", study.answer_result)
 
 
 def _notices(study: StudyTrials) -> Iterable[str]:
-    if study.pruned:
+    if len(study.pruned):
+        apart = " They are drawn apart, and count only in the r with pruned." * bool(len(study.scored_pruned))
         yield (
-            f"{study.name}: pruning stopped {study.pruned} poor trials and left {len(study.trials)}, "
-            "which narrows the range of OOB R² and tends to weaken r. The paper-fast preset prunes nothing."
+            f"{study.name}: pruning stopped {len(study.pruned)} poor trials and left {len(study.trials)}, "
+            f"which narrows the range of OOB R² and tends to weaken r.{apart} "
+            "The paper-fast preset prunes nothing."
         )
     for subset, trials in study.subsets().items():
         if math.isnan(study.pearson(trials).r):
             yield (
-                f"{study.name}: no r over {subset} ({len(trials)} of {len(study.trials)} trials); "
+                f"{study.name}: no r over {subset} ({len(trials)} of {len(study.with_pruned)} trials); "
                 f"it takes at least {agreement.MIN_POINTS} whose scores differ."
             )
+            return

@@ -19,7 +19,8 @@ class StudyTrials:
     axes: list[str]
     metric_name: str
     top_share: float
-    pruned: int
+    pruned: pd.DataFrame  # scored by their first members; the test metric is missing where they recorded none
+    answer: dict[str, float]  # the scores of the study's answer, where that is not simply its best trial
 
     @property
     def metric(self) -> Metric:
@@ -33,6 +34,20 @@ class StudyTrials:
     def top(self) -> pd.DataFrame:
         return self.trials.head(math.ceil(round(self.top_share * len(self.trials), 9)))
 
+    @property
+    def scored_pruned(self) -> pd.DataFrame:
+        return self.pruned.dropna(subset=["oob_r2", self.column])
+
+    @property
+    def with_pruned(self) -> pd.DataFrame:
+        if self.scored_pruned.empty:
+            return self.trials
+        return pd.concat([self.trials, self.scored_pruned], ignore_index=True)
+
+    @property
+    def answer_result(self) -> float | None:
+        return self.answer.get(self.column)
+
     def pearson(self, trials: pd.DataFrame) -> agreement.Correlation:
         return agreement.pearson(trials.oob_r2.to_numpy(), trials[self.column].to_numpy())
 
@@ -40,4 +55,5 @@ class StudyTrials:
         return agreement.spearman(trials[criterion].to_numpy(), trials[self.column].to_numpy())
 
     def subsets(self) -> dict[str, pd.DataFrame]:
-        return {"all": self.trials, f"top {self.top_share:.0%}": self.top}
+        completed = {"all": self.trials, f"top {self.top_share:.0%}": self.top}
+        return completed if self.scored_pruned.empty else completed | {"with pruned": self.with_pruned}

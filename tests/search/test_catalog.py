@@ -1,17 +1,23 @@
 """Creating, resuming, finding and deleting studies, and what is stored with them."""
 
 import dataclasses
+import json
+import os
+from contextlib import ExitStack
 
 import numpy as np
 import optuna
+import psycopg
 import pytest
 from sqlalchemy import func, select, update
 
 from benchmarks.dummy_worker import DummyObjective
+from benchmarks.postgres_server import find_pgbouncer
 from starnet.data.errors import InputError, StarnetError
 from starnet.data.sources.registry import load_source
 from starnet.search import Database, delete_study, load_preset, open_studies, open_study, run_studies
 from starnet.search.errors import StorageError, StudyNotFound
+from starnet.search.status import read_status
 from starnet.search.storage import blobs, tables
 from starnet.search.storage.catalog import sweep
 from starnet.search.workers.worker import Worker
@@ -119,6 +125,84 @@ def test_deleted_rows_are_gone_from_the_sqlite_file(sqlite_url, tmp_path, new_st
     assert on_disk()
     delete_study(study)
     assert not on_disk()
+
+
+def test_a_deleted_study_s_labels_are_gone_from_the_files_while_others_have_them_open(
+    sqlite_url, tmp_path, new_study, demo
+):
+    def on_disk():
+        return b"a telling label" in b"".join(path.read_bytes() for path in tmp_path.glob("studies.db*"))
+
+    labelled = dataclasses.replace(
+        demo, schema=dataclasses.replace(demo.schema, arms=("a telling label", "b"))
+    )
+    with run(new_study(sqlite_url, name="kept", trials=3)).database as database:
+        for name in ("ours", "theirs"):
+            study = run(new_study(sqlite_url, name=name, dataset=labelled, trials=3))
+            assert on_disk()
+            if name == "ours":
+                delete_study(study)
+            else:
+                optuna.delete_study(study_name=name, storage=sqlite_url)
+                sweep(database)
+            assert not on_disk()
+
+
+def test_a_new_sqlite_database_is_private_with_its_log(sqlite_url, tmp_path, new_study):
+    before = os.umask(0o022)
+    try:
+        with new_study(sqlite_url).database as database:
+            open_study(database)
+            modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+    finally:
+        os.umask(before)
+    assert modes == dict.fromkeys(["studies.db", "studies.db-wal", "studies.db-shm"], 0o600)
+
+
+def test_open_studies_hold_no_connection(postgres, new_study, wait_until):
+    run(new_study(url := postgres.new_database(), trials=1))
+    held = [open_study(url) for _ in range(5)]
+    assert all(len(study.study.trials) == len(study.entries()) == 1 for study in held)
+    with psycopg.connect(url, autocommit=True) as connection:
+        query = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()"
+        assert wait_until(lambda: connection.execute(query).fetchone() == (1,), seconds=20)
+
+
+def test_numpy_numbers_make_a_budget_like_any_other(url, new_study):
+    study = run(new_study(url, trials=np.int64(2), members=np.int32(3), seed=np.uint8(1)))
+    assert json.loads(json.dumps(read_status([study])[0].as_dict()))["planned"] == 2
+
+
+def test_a_smaller_budget_does_not_cut_a_running_search_short(url, new_study, caplog):
+    class Interrupted(DummyObjective):
+        def __call__(self, leg, *callbacks):
+            if leg.entry.number < 2:
+                new_study(url, trials=[2, 7][leg.entry.number])
+            return super().__call__(leg, *callbacks)
+
+    study = new_study(url, trials=5)
+    with Worker(study.database, lambda _: Interrupted()).running() as worker:
+        worker.serve([study])
+    assert len(study.entries()) == 7
+    assert "running with a budget of 5 trials, which stays" in caplog.text
+
+
+def test_a_sql_ascii_database_keeps_any_text(postgres, new_study):
+    url = postgres.new_database("ENCODING SQL_ASCII TEMPLATE template0 LOCALE 'C'")
+    run(new_study(url, name="étude ≤ 2", trials=2))
+    assert len(open_study(url, "étude ≤ 2").study.trials) == 2
+
+
+@pytest.mark.skipif(not find_pgbouncer(), reason="PgBouncer is not installed")
+def test_a_pooler_in_transaction_mode_serves_and_its_other_clients_are_left_alone(postgres, new_study):
+    with postgres.pgbouncer() as port:
+        url = postgres.new_database().replace(f":{postgres.port}/", f":{port}/")
+        for name in ("first", "second"):
+            assert len(run(new_study(url, name=name, trials=12)).study.trials) == 12
+        with ExitStack() as stack:
+            clients = [stack.enter_context(psycopg.connect(url)) for _ in range(4)]
+            query = "SELECT current_setting('lock_timeout'), count(*) FROM pg_prepared_statements"
+            assert [client.execute(query).fetchone() for client in clients] == [("0", 0)] * 4
 
 
 def test_another_release_or_format_is_refused(sqlite_url, new_study):

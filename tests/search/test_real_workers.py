@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import pytest
 
+from starnet.models.training.kernel import entry as entry_point
 from starnet.search import Database, create_study, load_preset, open_study, run_studies
 from starnet.search.errors import StudyNotFound
 from starnet.search.status import read_status
@@ -107,6 +108,24 @@ def test_a_signal_hands_back_trials_in_mid_training(sqlite_url, spawn, new_study
     assert "Traceback" not in errors
     assert [(entry.state, entry.failures) for entry in study.entries()] == [("WAITING", 0)] * workers
     assert [trial.state.name for trial in study.study.trials] == ["WAITING"] * workers
+
+
+def test_a_local_worker_that_cannot_respond_has_its_trial_handed_back(postgres, spawn, new_study, wait_until):
+    study = new_study(url := postgres.new_database(), steps=10_000_000, trials=4)
+    process = spawn(url, *STARNET, "worker", "--workers", 2)
+    wait_until(lambda: len(running(study)) == 2)
+    [other] = [worker.pid for worker in read_status([study])[0].workers if worker.pid != process.pid]
+    os.kill(other, signal.SIGSTOP)  # as when it is starved of the processor, or deep in compiled code
+    process.send_signal(signal.SIGINT)
+    process.communicate(timeout=120)
+    assert [(entry.state, entry.failures) for entry in study.entries()] == [("WAITING", 0)] * 2
+
+
+def test_the_kernel_is_loaded_before_the_first_trial_s_clock_starts(sqlite_url, new_study, monkeypatch):
+    study, loaded = new_study(sqlite_url, trials=1, **TINY), []
+    monkeypatch.setattr(entry_point, "compiled_steps", lambda: loaded.append(study.entries()))
+    run_studies([study])
+    assert loaded[0] == []
 
 
 def test_local_workers_stop_with_a_killed_search_and_the_same_command_resumes(sqlite_url, spawn, wait_until):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from contextlib import suppress
 
 import optuna
 import pytest
@@ -288,3 +289,19 @@ def test_a_worker_leaves_a_study_that_is_deleted_under_it(url, new_study, caplog
     study = new_study(url, in_order(1, 2, 4))
     assert len(serve(study, lambda *_: delete_study(study))) == 1
     assert "was deleted" in caplog.text
+
+
+def test_a_study_finishes_only_once_a_worker_has_concluded_it(url, new_study):
+    study, attempts = new_study(url, in_order(1)), []
+
+    class Interrupted(DummyObjective):
+        def conclude(self):
+            attempts.append(read_status([study])[0].finished)
+            if len(attempts) == 1:
+                raise KeyboardInterrupt
+
+    for _ in range(3):
+        with suppress(KeyboardInterrupt), Worker(study.database, lambda _: Interrupted()).running() as worker:
+            worker.serve([study])
+    assert attempts == [False, False]
+    assert read_status([study])[0].finished

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import resource
+import shutil
 import signal
 from collections import Counter
 
@@ -12,7 +13,7 @@ import pytest
 from sqlalchemy import select
 
 from benchmarks.dummy_worker import dummy_score, read_log
-from starnet.search import load_preset
+from starnet.search import Spec, delete_study, load_preset, open_study
 from starnet.search.status import read_status
 from starnet.search.storage import tables
 from starnet.search.storage.record import model_blob
@@ -206,3 +207,31 @@ def test_a_model_that_postgres_cannot_write_leaves_its_trial_waiting(postgres, n
         connection.execute("DROP TRIGGER refuse ON starnet_chunks")
     succeed(worker(url))
     assert_each_finished_once(study, 5)
+
+
+def test_a_copy_of_the_sqlite_file_alone_is_whole_after_a_kill(
+    sqlite_url, tmp_path, new_study, worker, log, wait_until
+):
+    new_study(sqlite_url)
+    victim = worker(sqlite_url, seconds=0.3)
+    started = wait_until(lambda: len(keys := starts_by(victim, log)) > 3 and keys)
+    victim.kill()
+    victim.wait()
+    shutil.copy(tmp_path / "studies.db", tmp_path / "copy.db")
+    copy = open_study(f"sqlite:///{tmp_path / 'copy.db'}")
+    assert {entry.configuration for entry in ranked(copy.entries())} >= set(started[:-1])
+    assert_best_has_its_model(copy)
+
+
+def test_deleting_studies_under_busy_workers_troubles_nobody(postgres, new_study, worker, log, wait_until):
+    url = postgres.new_database()
+    endless = Spec({"width": list(range(1, 1001)), "layers": [1, 2, 3]})
+    studies = [new_study(url, endless, f"study-{number}") for number in range(6)]
+    workers = [worker(url) for _ in range(3)]
+    for study in studies:
+        wait_until(lambda study=study: len({entry.worker for entry in study.entries()} - {None}) > 1)
+        delete_study(study)
+    assert "Traceback" not in succeed(*workers)
+    with psycopg.connect(url) as connection:
+        for table in ("trials", "trial_system_attributes", "starnet_chunks", "starnet_studies"):
+            assert connection.execute(f"SELECT count(*) FROM {table}").fetchone() == (0,)

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from optuna.distributions import IntDistribution
 from optuna.trial import TrialState, create_trial
+from playwright.sync_api import sync_playwright
 
 from starnet.cli.main import main
 from starnet.data.errors import InputError, StarnetError
@@ -74,6 +75,40 @@ def test_pruned_trials_are_left_out_and_announced(noisy):
     assert "pruning stopped 7" in analysis.notices[0]
     assert "Pruning" in analysis.figure().layout.title.subtitle.text
     assert correlate(unpruned).notices == []
+
+
+def test_pruned_trials_with_a_test_score_are_shown_apart_and_the_answer_beside_them():
+    study = study_of([0.9], test_pehe=[1.0])
+    study.add_trials(
+        create_trial(state=TrialState.PRUNED, value=0.8 - k / 10, user_attrs={"test_pehe": 2.0 + k})
+        for k in range(4)
+    )
+    study.set_user_attr("answer", {"weights": {0: 0.7, 1: 0.3}, "oob_r2": 0.91, "test_pehe": 0.75})
+    analysis = correlate(study)
+    table = analysis.correlations.set_index("subset")
+    assert table.trials.to_dict() == {"all": 1, "top 10%": 1, "with pruned": 5}
+    assert table.pearson["with pruned"] == pytest.approx(-1)
+    assert analysis.selection.set_index("criterion").regret["the answer"] == -0.25
+    figure = analysis.figure()
+    assert [trace.y for trace in figure.data if trace.marker.symbol == "circle-open"] == [(2, 3, 4, 5)]
+    assert [shape.y0 for shape in figure.layout.shapes] == [0.75]
+    assert figure.layout.yaxis.range[0] < 0.75
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+def test_the_page_has_a_title_and_fits_a_phone(noisy, tmp_path):
+    path = correlate(noisy[2]).export(tmp_path / "plot.html")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(path.as_uri())
+        assert page.title() == "Test PEHE against out-of-bag R²"
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        main_panel, inset = (
+            page.locator(f".narrow .subplot.{name}").bounding_box() for name in ("xy", "x2y2")
+        )
+        assert min(main_panel["width"], inset["width"]) > 300
+        assert inset["y"] > main_panel["y"] + 200
 
 
 def test_a_missing_r_is_explained():

@@ -1,0 +1,85 @@
+"""A real Dask cluster of processes on this machine, training real networks for a few steps."""
+
+import os
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from distributed import Client, LocalCluster
+
+from starnet.data.errors import InputError, StarnetError
+from starnet.search import run_studies
+from starnet.search.status import read_status
+from starnet.search.storage.blobs import delete_blobs, write_blob
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster
+
+
+def workers(study):
+    return read_status([study])[0].workers
+
+
+def alive(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def test_a_search_survives_losing_a_node(cluster, postgres, new_study, wait_until, caplog):
+    study = new_study(url := postgres.new_database(), members=2, steps=2000)
+    with Client(cluster, set_as_default=False) as client, ThreadPoolExecutor() as elsewhere:
+        search = elsewhere.submit(run_studies, [new_study(url, members=2, steps=2000)], scheduler=client)
+        wait_until(lambda: len(workers(study)) == 2 or search.done())
+        os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
+        search.result()
+        assert client.status == "running"
+    assert [trial.state.name for trial in study.study.trials] == ["COMPLETE"] * 216
+    assert len({entry.configuration for entry in study.entries()}) == 216
+    assert "was lost" in caplog.text
+
+
+def test_ctrl_c_stops_the_cluster_s_workers_and_hands_back_their_trials(
+    cluster, postgres, new_study, spawn, wait_until
+):
+    study = new_study(url := postgres.new_database(), steps=10_000_000, trials=4)
+    process = spawn(url, "-m", "starnet.cli", "worker", "--scheduler", cluster.scheduler_address)
+    started = wait_until(lambda: len(found := workers(study)) == 2 and found)
+    process.send_signal(signal.SIGINT)
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 128 + signal.SIGINT
+    assert "Traceback" not in errors
+    assert [(entry.state, entry.failures) for entry in study.entries()] == [("WAITING", 0)] * 2
+    assert not any(alive(worker.pid) for worker in started)
+    wait_until(lambda: not any("starnet" in str(key) for key in list(cluster.scheduler.tasks)))
+
+
+def test_the_workers_errors_are_reported_without_the_password(cluster, postgres, new_study, caplog):
+    study = new_study(postgres.new_database(), trials=2)
+
+    def damage(connection):
+        delete_blobs(connection, study.id, ["dataset"])
+        write_blob(connection, study.id, "dataset", b"no table")
+
+    study.database.write(damage)
+    with pytest.raises(StarnetError, match=r"Every worker.*tcp://127\.0\.0\.1.*damaged") as raised:
+        run_studies([study], scheduler=cluster)
+    assert postgres.password not in str(raised.value) + caplog.text + str(cluster.get_logs())
+
+
+def test_a_scheduler_that_is_not_there_is_named(sqlite_url, new_study, monkeypatch):
+    monkeypatch.setattr("starnet.search.workers.cluster.CONNECT_SECONDS", 0.2)
+    study = new_study(sqlite_url)
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError, match="Cannot reach a Dask scheduler at tcp"):
+            run_studies([study], scheduler=f"tcp://127.0.0.1:{reserved.getsockname()[1]}")
+    with pytest.raises(InputError, match="Leave out workers"):
+        run_studies([study], scheduler="unused", workers=2)
