@@ -50,7 +50,7 @@ class PostgresServer:
         self._run("initdb", "-U", "starnet", "--pwfile=password", "--auth=scram-sha-256", "-E", "UTF8", "-N")
 
     def start(self) -> None:
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={self._durable}"
+        options = f"-h 127.0.0.1 -p {self.port} -k '' -c fsync={self._durable} -c max_connections=200"
         self._run("pg_ctl", "start", "-l", "log", "-o", options)
 
     def stop(self) -> None:

@@ -79,7 +79,7 @@ def scaling(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
 
 def crowd(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
     """Busy time over all the workers' time, from the first trial's start to the last one's end."""
-    workers, url = 8 if quick else 32, databases["PostgreSQL"]()
+    workers, url = 8 if quick else 64, databases["PostgreSQL"]()
     new_study(url, trials=workers * (10 if quick else 30))
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         log = Path(folder, "log")
@@ -96,7 +96,7 @@ def crowd(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
             process.wait()
         starts, ends = ([record["time"] for record in read_log(log, event)] for event in ("start", "end"))
     busy = (sum(ends) - sum(starts)) / (workers * (max(ends) - min(starts)))
-    yield f"{workers} workers with one-second trials, PostgreSQL: time busy", f"{busy:.0%}", "80%"
+    yield f"{workers} workers with one-second trials, PostgreSQL: time busy", f"{busy:.0%}", "90%"
 
 
 def main() -> None:

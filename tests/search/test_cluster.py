@@ -5,11 +5,12 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 
 from starnet.data.errors import InputError, StarnetError
-from starnet.search import run_studies
+from starnet.search import open_studies, run_studies
 from starnet.search.status import read_status
 from starnet.search.storage.blobs import delete_blobs, write_blob
 
@@ -25,24 +26,18 @@ def workers(study):
     return read_status([study])[0].workers
 
 
-def alive(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True
-
-
 def test_a_search_survives_losing_a_node(cluster, postgres, new_study, wait_until, caplog):
-    study = new_study(url := postgres.new_database(), members=2, steps=2000)
+    study = new_study(url := postgres.new_database(), members=2, steps=2000, trials=40)
     with Client(cluster, set_as_default=False) as client, ThreadPoolExecutor() as elsewhere:
-        search = elsewhere.submit(run_studies, [new_study(url, members=2, steps=2000)], scheduler=client)
-        wait_until(lambda: len(workers(study)) == 2 or search.done())
-        os.kill(next(iter(client.run(os.getpid).values())), signal.SIGKILL)
+        search = elsewhere.submit(run_studies, open_studies(url), scheduler=client)
+        node = psutil.Process(wait_until(lambda: workers(study))[0].pid).parent()
+        assert node.pid in client.run(os.getpid).values()
+        for process in [*node.children(), node]:
+            process.kill()
         search.result()
         assert client.status == "running"
-    assert [trial.state.name for trial in study.study.trials] == ["COMPLETE"] * 216
-    assert len({entry.configuration for entry in study.entries()}) == 216
+    assert [trial.state.name for trial in study.study.trials] == ["COMPLETE"] * 40
+    assert len({entry.configuration for entry in study.entries()}) == 40
     assert "was lost" in caplog.text
 
 
@@ -57,7 +52,7 @@ def test_ctrl_c_stops_the_cluster_s_workers_and_hands_back_their_trials(
     assert process.returncode == 128 + signal.SIGINT
     assert "Traceback" not in errors
     assert [(entry.state, entry.failures) for entry in study.entries()] == [("WAITING", 0)] * 2
-    assert not any(alive(worker.pid) for worker in started)
+    assert not any(psutil.pid_exists(worker.pid) for worker in started)
     wait_until(lambda: not any("starnet" in str(key) for key in list(cluster.scheduler.tasks)))
 
 

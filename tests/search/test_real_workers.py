@@ -8,11 +8,12 @@ from contextlib import suppress
 
 import pytest
 
-from starnet.models.training.kernel import entry as entry_point
+from starnet.models.training.kernel.entry import compiled_steps
 from starnet.search import Database, create_study, load_preset, open_study, run_studies
 from starnet.search.errors import StudyNotFound
 from starnet.search.status import read_status
 from starnet.search.trial import State
+from starnet.search.workers.claims import Claims
 
 STARNET = ("-m", "starnet.cli")
 TINY = {"members": 2, "steps": 2}
@@ -122,10 +123,16 @@ def test_a_local_worker_that_cannot_respond_has_its_trial_handed_back(postgres, 
 
 
 def test_the_kernel_is_loaded_before_the_first_trial_s_clock_starts(sqlite_url, new_study, monkeypatch):
-    study, loaded = new_study(sqlite_url, trials=1, **TINY), []
-    monkeypatch.setattr(entry_point, "compiled_steps", lambda: loaded.append(study.entries()))
+    study, loaded_at_claim, take = new_study(sqlite_url, trials=1, **TINY), [], Claims.take
+
+    def noting(*arguments, **options):
+        loaded_at_claim.append(compiled_steps.cache_info().currsize)
+        return take(*arguments, **options)
+
+    monkeypatch.setattr(Claims, "take", noting)
+    compiled_steps.cache_clear()
     run_studies([study])
-    assert loaded[0] == []
+    assert loaded_at_claim[0] == 1
 
 
 def test_local_workers_stop_with_a_killed_search_and_the_same_command_resumes(sqlite_url, spawn, wait_until):
