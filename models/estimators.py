@@ -20,6 +20,7 @@ from .ensembles.bagging import Bagging
 from .ensembles.boosting import fit_boosted
 from .ensembles.fitted import Fit, FittedModel
 from .model_file import ModelFile
+from .network.scaling import Thresholds
 from .policy.decisions import Evaluator
 from .predictor import effects_of
 from .settings import Settings, check_bag_size, whole_number
@@ -87,6 +88,7 @@ class BaseSTARNet(FittedEstimator):
     steps: int = 2000
     batch_size: int = 1024
     recipe: str = "short"
+    thresholds: Thresholds = ()
     device: str = "cpu"
     random_state: int | None = 0
 
@@ -137,7 +139,7 @@ class STARNet(BaseSTARNet):
     def fit_dataset(self, dataset: Dataset, on_progress: OnProgress = None) -> Self:
         settings, seed = self._checked(dataset, 1)
         every_row = np.ones((1, len(dataset.y)), np.uint8)
-        run = Run(Problem(settings, dataset, seed), range(1), every_row, self.device)
+        run = Run(Problem(settings, dataset, seed, self.thresholds), range(1), every_row, self.device)
         progress = Progress(settings.steps, on_progress)
         with ThreadPool(self.n_jobs, progress.tick) as threads:
             run.advance(settings.steps, threads, progress.add)
@@ -165,6 +167,7 @@ class BaggedSTARNet(BaseSTARNet):
     steps : Adam steps for each.
     batch_size : the most rows in a step, shared equally among the arms.
     recipe : "short" (high rate, annealed, robust scaling) or "paper" (meant for 20,000 steps).
+    thresholds : pairs of an encoded feature's number and a value. Each adds the input `feature > value`.
     device : "cpu" or "cuda".
     n_jobs : threads; -1 is one on each core. The result does not depend on it.
     random_state : fixes bags, initial weights and batches. None draws a fresh seed.
@@ -211,7 +214,9 @@ class BaggedSTARNet(BaseSTARNet):
 
     def bagging(self, dataset: Dataset) -> Bagging:
         settings, seed = self._checked(dataset, self.n_members)
-        return Bagging(settings, dataset, int(self.n_members), seed, self.device, self.n_jobs)
+        return Bagging(
+            settings, dataset, int(self.n_members), seed, self.device, self.n_jobs, self.thresholds
+        )
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -235,7 +240,7 @@ class BoostedSTARNet(BaseSTARNet):
         if dataset.cluster is not None:
             raise InputError("Boosting draws single rows, so it cannot respect clusters. Use BaggedSTARNet.")
         settings, seed = self._checked(dataset, self.n_members)
-        problem = Problem(settings, dataset, seed)
+        problem = Problem(settings, dataset, seed, self.thresholds)
         fit = fit_boosted(problem, dataset, self.n_members, self.device, self.n_jobs, on_progress)
         return self.adopt(dataset.schema, fit, dataset)
 

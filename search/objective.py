@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from ..models.ensembles.blend import fit_blend
 from ..models.ensembles.fitted import Fit
 from ..models.estimators import BaggedSTARNet, BlendedSTARNet, BoostedSTARNet, STARNet, model_from_bytes
+from ..models.final_stage.thresholds import find_thresholds
 from ..models.inference.selection_losses import selection_losses
 from ..models.metrics import metrics_on_test_rows, observed_r2
 from ..models.network.members import Members
@@ -22,17 +23,7 @@ from .answer import Answer, candidates, read_answer, store_answer
 from .storage.blobs import array_from_bytes, array_to_bytes, read_blob, write_blob
 from .storage.record import NUISANCES_BLOB, StudyRecord, model_blob, outcomes_blob, partial_blobs
 from .strategy.space import Params
-from .strategy.spec import Spec
 from .trial import Entry, Leg, Result, State
-
-
-def build_estimator(spec: Spec, params: Params, device: str = "cpu", n_jobs: int = -1) -> Any:
-    options = dataclasses.asdict(spec.settings(params))
-    options.update(device=device, random_state=spec.seed)
-    if spec.estimator == "single":
-        return STARNet(**options)
-    ensemble = BaggedSTARNet if spec.estimator == "bagged" else BoostedSTARNet
-    return ensemble(**options, n_members=spec.members, n_jobs=n_jobs)
 
 
 class _Stopped(Exception):
@@ -44,6 +35,22 @@ class TrainingObjective:
     def __init__(self, study: StudyRecord, device: str = "cpu", n_jobs: int = -1) -> None:
         self._study, self._spec, self._dataset = study, study.spec, study.dataset()
         self._device, self._n_jobs = device, n_jobs
+
+    def estimator(self, params: Params) -> Any:
+        """A trial's estimator, not yet fitted."""
+        spec = self._spec
+        options: dict[str, Any] = dataclasses.asdict(spec.settings(params)) | {
+            "device": self._device,
+            "random_state": spec.seed,
+        }
+        if spec.blend:
+            options["thresholds"] = [
+                [int(column), value] for column, value in self._nuisances.thresholds.tolist()
+            ]
+        if spec.estimator == "single":
+            return STARNet(**options)
+        ensemble = BaggedSTARNet if spec.estimator == "bagged" else BoostedSTARNet
+        return ensemble(**options, n_members=spec.members, n_jobs=self._n_jobs)
 
     def cost(self, params: Params, members: int | None = None) -> float:
         members = members or (1 if self._spec.estimator == "single" else self._spec.members)
@@ -58,8 +65,8 @@ class TrainingObjective:
             if members == leg.pause_at:
                 raise _Stopped(State.WAITING, members, fit)
 
+        model = self.estimator(leg.entry.params)
         entry, dataset, started = leg.entry, self._dataset, time.perf_counter()
-        model = build_estimator(self._spec, entry.params, self._device, self._n_jobs)
         state, members = State.COMPLETE, None
         try:
             if self._spec.estimator == "bagged":
@@ -98,10 +105,12 @@ class TrainingObjective:
                 fits[entry.number] = Fit(
                     model_from_bytes(model).fit_.model, array_from_bytes(outcomes), entry.score
                 )
+        if (best := self._study.best()).number not in fits:  # as in a copy of a study
+            fits[best.number] = self.estimator(best.params).bagging(dataset).grow()
         fit, weights = fit_blend(
             dataset, fits, self._nuisances.propensity.scores, self._spec.seed, self._n_jobs
         )
-        parts = [fit.oob_outcomes]
+        parts: list[Any] = [fit.oob_outcomes]
         if dataset.unobserved is not None:
             parts.append(fit.model.predict(dataset.unobserved.x, self._n_jobs).outcomes)
         content = BlendedSTARNet().adopt(dataset.schema, fit, dataset).model_bytes()
@@ -133,7 +142,11 @@ class TrainingObjective:
         study = self._study
         if (content := study.blob(NUISANCES_BLOB)) is not None:
             return Nuisances.from_bytes(content)
-        fitted = Nuisances.fit(self._dataset, self._spec.seed).to_bytes()
+        nuisances = Nuisances.fit(self._dataset, seed := self._spec.seed)
+        if self._spec.blend:
+            thresholds = find_thresholds(self._dataset, nuisances.propensity.scores, seed, self._n_jobs)
+            nuisances = dataclasses.replace(nuisances, thresholds=thresholds)
+        fitted = nuisances.to_bytes()
 
         def store_unless_stored(connection: Connection) -> bytes:
             if (first := read_blob(connection, study.id, NUISANCES_BLOB)) is not None:

@@ -103,11 +103,11 @@ class Snapshot:
 
     @cached_property
     def _retrained(self) -> Any:
-        from .objective import build_estimator
+        from .objective import TrainingObjective
 
         self._record.check_release()
         logger.info(f"The model of trial {self.best.number} is not stored. Retraining it from its seed.")
-        return build_estimator(self.spec, self.best.params).fit_dataset(self.dataset)
+        return TrainingObjective(self._record).estimator(self.best.params).fit_dataset(self.dataset)
 
 
 def _loaded(content: bytes) -> Any:

@@ -11,6 +11,7 @@ from ...data.dataset import Dataset
 from ...data.errors import InputError
 from ..metrics import observed_r2
 from ..network.members import Members
+from ..network.scaling import Thresholds
 from ..settings import RACE_STAGES, Settings
 from ..threads import Progress, ThreadPool
 from ..training.batches import draw_bags
@@ -29,6 +30,7 @@ class Bagging:
     seed: int
     device: str
     n_jobs: int | None
+    thresholds: Thresholds = ()
 
     def grow(
         self,
@@ -45,7 +47,7 @@ class Bagging:
         racing = on_stage and self.device == "cpu"  # a GPU trains a hundred members about as fast as eight
         stages = [size for size in RACE_STAGES if racing and done < size < self.members]
         with ThreadPool(self.n_jobs, progress.tick) as threads:
-            problem = Problem(self.settings, self.dataset, self.seed)
+            problem = Problem(self.settings, self.dataset, self.seed, self.thresholds)
             parts = [(start, self._bags(range(done)))] if start else []
             for first, last in pairwise([done, *stages, self.members]):
                 run = Run(problem, range(first, last), self._bags(range(first, last)), self.device)
@@ -59,7 +61,12 @@ class Bagging:
 
     def snapshots(self, steps: Iterable[int]) -> Iterator[Fit]:
         members = range(self.members)
-        run = Run(Problem(self.settings, self.dataset, self.seed), members, self._bags(members), self.device)
+        run = Run(
+            Problem(self.settings, self.dataset, self.seed, self.thresholds),
+            members,
+            self._bags(members),
+            self.device,
+        )
         for stop in steps:
             if not run.step < stop <= self.settings.steps:
                 raise InputError(f"Steps must rise from 1 to at most {self.settings.steps}; {stop} does not.")

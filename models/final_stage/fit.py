@@ -1,7 +1,7 @@
 """Setting up the final stage's regression from a table and the networks' outcomes, and sampling it."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,18 +19,30 @@ from .posterior import Posterior
 from .sampling import Sweeps, row_blocks, run_chains
 from .stage import FinalStage, loadings_of, network_functions, term_inputs
 
-_CHAINS = 4
-_SWEEPS = Sweeps(burn_in=17, held_out=8, settling=4, draws=25)
-_BASELINE_TERMS, _EFFECT_TERMS = 20, 12
 # Prior means and standard deviations of a part's level and slope. The baseline's level is centred later.
 _BASELINE_PRIOR = (0.0, 1.0), (3.0, 0.2)
 _EFFECT_PRIOR = (0.0, 0.5), (0.5, 0.4)
-_MOST_COVARIATES = 500
+MOST_COVARIATES = 500
+
+
+class Plan(NamedTuple):
+    chains: int = 4
+    sweeps: Sweeps = Sweeps(burn_in=17, held_out=8, settling=4, draws=25)
+    baseline_terms: int = 20
+    effect_terms: int = 12  # with two arms; each of many has fewer
+
+
+_FULL = Plan()
 
 
 @threadpool_limits.wrap(limits=1)  # the chains have a thread each, and results must not depend on the cores
 def fit_final_stage(
-    dataset: Dataset, networks: np.ndarray, propensity: np.ndarray, seed: int, threads: ThreadPool
+    dataset: Dataset,
+    networks: np.ndarray,
+    propensity: np.ndarray,
+    seed: int,
+    threads: ThreadPool,
+    plan: Plan = _FULL,
 ) -> tuple[FinalStage, np.ndarray]:
     """The stage, and each row's outcomes from a chain that had not seen it. `networks` are out of bag."""
     rows, arms = networks.shape
@@ -66,12 +78,12 @@ def fit_final_stage(
         fixed=np.stack([exposures, exposures * (functions - centres[:, None])], axis=1),
         prior_means=means,
         prior_precisions=spreads**-2,
-        terms=(_BASELINE_TERMS, *[round(_EFFECT_TERMS / (arms - 1) ** 0.4)] * len(loadings)),
+        terms=(plan.baseline_terms, *[round(plan.effect_terms / (arms - 1) ** 0.4)] * len(loadings)),
         counts=_counts(dataset, exposures[-1] * residual * noise["precision"]),
         **noise,
     )
-    folds = assign_folds(dataset, _CHAINS, seed + 1)
-    held_out, draws = run_chains(basis, regression, folds, _SWEEPS, seed, threads)
+    folds = assign_folds(dataset, plan.chains, seed + 1)
+    held_out, draws = run_chains(basis, regression, folds, plan.sweeps, seed, threads)
     stage = FinalStage(link, shares, centres, covariates, Posterior.of(basis, draws))
     outcomes = np.empty(networks.shape)
 
@@ -96,9 +108,9 @@ def _counts(dataset: Dataset, influence: np.ndarray) -> np.ndarray:
 
 def _screened(x: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Every column; or of very many, those that the networks' baseline or effects follow most."""
-    if x.shape[1] <= _MOST_COVARIATES:
+    if x.shape[1] <= MOST_COVARIATES:
         return np.arange(x.shape[1])
     rows = sample_rows(len(x))
     sample, functions = x[rows] - x[rows].mean(axis=0), network_functions(scores[rows], np.ones(1))
     correlations = functions @ sample / np.outer(functions.std(axis=1) + 1e-9, sample.std(axis=0) + 1e-9)
-    return np.sort(np.argsort(-np.abs(correlations).max(axis=0))[:_MOST_COVARIATES])
+    return np.sort(np.argsort(-np.abs(correlations).max(axis=0))[:MOST_COVARIATES])

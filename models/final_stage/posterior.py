@@ -46,6 +46,18 @@ class Posterior:
         sums = (self._matrix @ factors[self.terms].prod(axis=1)).reshape(*self.fixed.shape[:2], len(x))
         return sums + self.fixed[..., :1] + self.fixed[..., 1:] * networks.astype(np.float32)
 
+    def step_shares(self) -> dict[tuple[int, float], float]:
+        """For each threshold of a covariate with more than two values, the share of draws that step there."""
+        draws, parts, _ = self.fixed.shape
+        found: dict[tuple[int, float], set[int]] = {}
+        for place, term in self.places.T:
+            for factor in self.terms[term]:
+                values, position = self.factor_values[factor], self.factor_covariates[factor]
+                jumps, edges = np.flatnonzero(np.diff(values)), self.edges[position]
+                if len(jumps) == 1 and np.isfinite(edges[1]) and {*values} == {0, 1}:
+                    found.setdefault((self.covariates[position], edges[jumps[0]]), set()).add(place // parts)
+        return {step: len(using) / draws for step, using in found.items()}
+
     @cached_property
     def _matrix(self) -> sparse.csr_array:
         shape = self.fixed[..., 0].size, len(self.terms)

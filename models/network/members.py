@@ -16,7 +16,7 @@ from .scaling import Scaler
 Result = TypeVar("Result")
 
 _UNIT_ROWS_PER_BLOCK = 4096  # keeps a hundred members' activations in the cache
-_SCALER_ARRAYS = ("low", "high", "centre", "unit", "outcome")
+_SCALER_ARRAYS = ("low", "high", "centre", "unit", "outcome", "step_columns", "step_thresholds")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Members:
     @classmethod
     def from_description(cls, parts: dict[str, Any]) -> Self:
         scaler, weights = Scaler(**parts["scaler"]), parts["weights"]
-        layout = Layout(Settings(**parts["settings"]), len(scaler.low), arms=weights["feed"].shape[1])
+        layout = Layout(Settings(**parts["settings"]), scaler.width, arms=weights["feed"].shape[1])
         flat = np.zeros((len(weights["feed"]), layout.size), np.float32)
         for name, view in layout.views(flat).items():
             view[:] = weights[name]

@@ -1,11 +1,15 @@
 """Bringing features and outcome to the scale that the networks train on."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...data.dataset import Dataset
+from ...data.errors import InputError
 from ..sampling import sample_rows
+
+Thresholds = Sequence[Sequence[float]]  # pairs of a column and a value
 
 _SAMPLE_ROWS = 50_000
 _MIN_VALUES_TO_TRIM = 5
@@ -19,14 +23,24 @@ class Scaler:
     unit: np.ndarray
     outcome: np.ndarray  # the outcome's centre and unit
 
+    # Each step is a further feature: whether that column is above that threshold.
+    step_columns: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    step_thresholds: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    @property
+    def width(self) -> int:
+        return len(self.low) + len(self.step_columns)
+
     def features(self, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        scaled = np.clip(x, self.low, self.high, out=out)
+        out = np.empty((len(x), self.width), np.float32) if out is None else out
+        scaled = np.clip(x, self.low, self.high, out=out[:, : len(self.low)])
         scaled -= self.centre
         scaled /= self.unit
-        return scaled
+        out[:, len(self.low) :] = (x[:, self.step_columns] > self.step_thresholds) - np.float32(0.5)
+        return out
 
 
-def fit_scaler(dataset: Dataset, robust: bool) -> Scaler:
+def fit_scaler(dataset: Dataset, robust: bool, thresholds: Thresholds = ()) -> Scaler:
     x, y = dataset.x, dataset.y
     if robust:
         low, high, centre, unit = robust_columns(x)
@@ -37,7 +51,11 @@ def fit_scaler(dataset: Dataset, robust: bool) -> Scaler:
         outcome = _middle_and_radius(y)
     columns = (low, high, centre, np.where(unit > 0, unit, 1))
     low, high, centre, unit = (np.ascontiguousarray(values, np.float32) for values in columns)
-    return Scaler(low, high, centre, unit, np.array((0.0, 1.0) if dataset.schema.binary else outcome))
+    steps = np.array(thresholds, float).reshape(-1, 2).T
+    if not np.isin(steps[0], range(x.shape[1])).all():
+        raise InputError(f"thresholds must be pairs of a feature's number, below {x.shape[1]}, and a value.")
+    outcome = (0.0, 1.0) if dataset.schema.binary else outcome
+    return Scaler(low, high, centre, unit, np.array(outcome), steps[0].astype(np.int64), steps[1])
 
 
 def robust_columns(x: np.ndarray) -> np.ndarray:

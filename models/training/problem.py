@@ -7,7 +7,7 @@ import numpy as np
 from ...data.dataset import Dataset
 from ..network.layout import PAD, Layout, padded
 from ..network.penalties import Penalties
-from ..network.scaling import fit_scaler
+from ..network.scaling import Thresholds, fit_scaler
 from ..sampling import sample_rows
 from ..settings import Settings
 from .batches import Batches, Stream, arm_weights, member_rng, plan_batches
@@ -25,13 +25,13 @@ def aligned_zeros(rows: int, columns: int) -> np.ndarray:
 
 
 class Problem:
-    def __init__(self, settings: Settings, dataset: Dataset, seed: int) -> None:
-        rows, features = dataset.x.shape
+    def __init__(self, settings: Settings, dataset: Dataset, seed: int, thresholds: Thresholds = ()) -> None:
         self.settings, self.seed, self.binary = settings, seed, dataset.schema.binary
-        self.layout = Layout(settings, features, dataset.n_arms)
         self.recipe = RECIPES[settings.recipe]
         self.rates = self.recipe.rates(settings.steps, settings.learning_rate)
-        self.scaler = fit_scaler(dataset, self.recipe.robust_scaling)
+        self.scaler = fit_scaler(dataset, self.recipe.robust_scaling, thresholds)
+        rows, features = len(dataset.y), self.scaler.width
+        self.layout = Layout(settings, features, dataset.n_arms)
         self.decay = 2 * settings.l2 * self.layout.weight_mask()  # times a parameter: the L2 term's gradient
         effective_rows = rows / np.mean(dataset.weights**2)  # Kish's count
         strengths = (settings.l1, settings.head_penalty, settings.slope_penalty)

@@ -12,6 +12,7 @@ from starnet.models.final_stage.basis import Basis
 from starnet.models.final_stage.chain import ON, ORDERS, Chain, Regression
 from starnet.models.final_stage.fit import fit_final_stage
 from starnet.models.final_stage.noise import is_symmetric, tail_weight
+from starnet.models.final_stage.thresholds import find_thresholds
 from starnet.models.threads import ThreadPool
 
 ROWS = 2000
@@ -144,3 +145,14 @@ def test_more_rows_sharpen_the_blend():
     few, many = blend_weights(scores, 200), blend_weights(scores, 20_000)
     assert few[0] > few[1] > few[2] == 0
     assert many.tolist() == [1, 0, 0]
+
+
+def test_jumps_are_found_in_the_baseline_and_in_the_effect_but_not_in_noise():
+    def thresholds(y):
+        dataset = prepare(X, y, T)
+        found = find_thresholds(dataset, np.column_stack([1 - CHANCE, CHANCE]), 0, 1)
+        return {int(j): np.mean(dataset.x[:, int(j)] > value) for j, value in found}
+
+    assert thresholds(X[:, 0] + NOISE) == {}
+    found = thresholds(X[:, 0] + 2 * (X[:, 1] > 0) + 3 * T * (X[:, 2] > 1) + NOISE)
+    assert found == pytest.approx({1: 0.5, 2: 0.16}, abs=0.03)

@@ -26,7 +26,15 @@ def saved(tmp_path):
     [
         STARNet(layers=0, steps=20, recipe="paper"),
         BaggedSTARNet(
-            2, np.int64(3), propensity=True, skip=True, linear=True, head_penalty=1, n_members=9, steps=20
+            2,
+            np.int64(3),
+            propensity=True,
+            skip=True,
+            linear=True,
+            head_penalty=1,
+            n_members=9,
+            thresholds=[[0, 0.5]],
+            steps=20,
         ),
     ],
 )
@@ -34,7 +42,7 @@ def test_a_loaded_model_predicts_the_same(model, tmp_path):
     model.fit(FRAME, OUTCOME, treatment=TREATED).save(tmp_path / "model")
     loaded = load_model(tmp_path / "model")
     pd.testing.assert_frame_equal(loaded.predict_table(FRAME), model.predict_table(FRAME), check_exact=True)
-    assert loaded.get_params() == model.get_params()
+    assert loaded.get_params() == model.get_params() | {"thresholds": list(model.thresholds)}
 
 
 @pytest.mark.parametrize(

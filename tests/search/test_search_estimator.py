@@ -202,3 +202,38 @@ def test_editing_what_a_search_returns_changes_none_of_its_answers(search):
     search.oob_outcomes_[:] = search.oob_effect_[:, None]
     search.best_params_.clear()
     assert (search.average_effect(level=0.9), search.best_params_) == before
+
+
+@pytest.fixture(scope="module")
+def stepped():
+    """The default search on a table with three arms, weights, clusters, missing outcomes and a jump."""
+    rng = np.random.default_rng(3)
+    table, arm = simulate(900)[0], rng.integers(3, size=900)
+    effects = np.column_stack([0 * table.a, 3.0 * (table.b > 0.5), 1 + 0 * table.a])
+    y = (table.a + effects[np.arange(900), arm] + rng.normal(0, 0.5, 900)).mask(table.index % 30 == 0)
+    options = {"sample_weight": rng.uniform(0.5, 2, 900), "cluster": table.index // 2, "control": "none"}
+    with pytest.warns(DataWarning):
+        search = STARNetSearch(n_trials=4, n_members=30, steps=300).fit(
+            table, y, treatment=np.array(["none", "a", "b"])[arm], **options
+        )
+    return search, table, effects
+
+
+def test_the_default_answer_is_a_blend_whose_weights_the_trials_record(stepped, tmp_path):
+    search, table, effects = stepped
+    assert np.sqrt(np.mean((search.predict(table) - effects[:, 1:]) ** 2)) < 0.3
+    low, high = search.effect_interval(table, arm="b")
+    assert np.mean((low < 1) & (high > 1)) > 0.85
+    trials = search.study_.trials
+    assert {
+        t.number: t.user_attrs["weight"] for t in trials if t.user_attrs["weight"]
+    } == search.trial_weights_
+    assert sum(search.trial_weights_.values()) == pytest.approx(1)
+    assert search.best_params_ == search.study_.best_params
+    assert search.best_estimator_.oob_score_ == search.study_.best_value
+    assert 1 in [column for column, _ in search.best_estimator_.thresholds]
+    search.save(tmp_path / "model")
+    pd.testing.assert_frame_equal(
+        load_model(tmp_path / "model").predict_table(table), search.predict_table(table)
+    )
+    assert search.effect(table[:0], "a").shape == (0,)
