@@ -98,8 +98,3 @@ def _unlearnt_share(model_error: float, prognosis: np.ndarray, population: np.nd
 def standard_error(influence: np.ndarray, units: np.ndarray) -> float:
     """From each row's contribution to an estimate's error; rows of one unit err together."""
     return float(np.linalg.norm(np.bincount(units, influence)))
-
-
-def design_factor(influence: np.ndarray, units: np.ndarray) -> float:
-    """How many times larger a standard error is for rows that err together than for independent ones."""
-    return standard_error(influence, units) / float(np.linalg.norm(influence)) if influence.any() else 1.0

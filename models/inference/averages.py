@@ -143,7 +143,7 @@ class GroupMeans:
         if freedom < tested:
             return np.nan
         reach = np.where(effects > pooled, effects - low, high - effects) / critical_value(0.95, freedom)
-        ones, scaled = np.array([np.ones(len(reach)), effects - pooled]) / reach.clip(1e-150)
+        ones, scaled = np.array([np.ones(len(reach)), effects - pooled]) / reach.clip(1e-50)
         precision = np.linalg.pinv(correlation, hermitian=True)
         statistic = scaled @ precision @ scaled - (ones @ precision @ scaled) ** 2 / (ones @ precision @ ones)
         left = freedom - tested + 1

@@ -58,7 +58,7 @@ def assess_sensitivity(evidence: Evidence, arms: Arms, effect: AverageEffect) ->
     for member in (evidence.in_arms((arm,)) for arm in arms):
         noise += np.cov(evidence.residual[member], aweights=sampling[member]) * sampling[member].sum()
     noise /= sampling[evidence.in_arms(arms)].sum()
-    scale = max(float(np.sqrt(noise * np.sum(weights**2 / sampling) * sampling.sum())), np.finfo(float).tiny)
+    scale = max(float(np.sqrt(noise * np.sum(weights**2 / sampling) * sampling.sum())), 1e-100)
     near_end, benchmark = max(effect.low, -effect.high, 0), _strongest_covariate(evidence, arms)
     return Sensitivity(
         _robustness_value(abs(effect.estimate) / scale),
