@@ -19,8 +19,10 @@ from .ensembles.bag import Bag
 from .ensembles.bagging import Bagging
 from .ensembles.boosting import fit_boosted
 from .ensembles.fitted import Fit, FittedModel
+from .final_stage.thresholds import find_thresholds
 from .model_file import ModelFile
 from .network.scaling import Thresholds
+from .nuisance.propensity import estimate_propensity
 from .policy.decisions import Evaluator
 from .predictor import effects_of
 from .settings import Settings, check_bag_size, whole_number
@@ -84,11 +86,11 @@ class BaseSTARNet(FittedEstimator):
     skip: bool = False
     linear: bool = False
     slope_penalty: float = 0.0
+    jumps: bool = False
     learning_rate: float | None = None
     steps: int = 2000
     batch_size: int = 1024
     recipe: str = "short"
-    thresholds: Thresholds = ()
     device: str = "cpu"
     random_state: int | None = 0
 
@@ -123,6 +125,13 @@ class BaseSTARNet(FittedEstimator):
     def fit_dataset(self, dataset: Dataset, on_progress: OnProgress = None) -> Self:
         raise NotImplementedError
 
+    def _thresholds(self, dataset: Dataset, seed: int) -> Thresholds:
+        return (
+            find_thresholds(dataset, estimate_propensity(dataset).scores, seed, self.n_jobs)
+            if self.jumps
+            else ()
+        )
+
     def _checked(self, dataset: Dataset, n_members: int) -> tuple[Settings, int]:
         """The settings and the seed, once all the parameters are known to suit the data."""
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
@@ -139,7 +148,12 @@ class STARNet(BaseSTARNet):
     def fit_dataset(self, dataset: Dataset, on_progress: OnProgress = None) -> Self:
         settings, seed = self._checked(dataset, 1)
         every_row = np.ones((1, len(dataset.y)), np.uint8)
-        run = Run(Problem(settings, dataset, seed, self.thresholds), range(1), every_row, self.device)
+        run = Run(
+            Problem(settings, dataset, seed, self._thresholds(dataset, seed)),
+            range(1),
+            every_row,
+            self.device,
+        )
         progress = Progress(settings.steps, on_progress)
         with ThreadPool(self.n_jobs, progress.tick) as threads:
             run.advance(settings.steps, threads, progress.add)
@@ -162,12 +176,12 @@ class BaggedSTARNet(BaseSTARNet):
     skip : feed the first layer's pre-activations to the heads as well.
     linear : give each outcome head a linear term in the covariates themselves.
     slope_penalty : pulls the two heads' linear terms together, covariate by covariate. In the units of `l1`.
+    jumps : add an input `feature > threshold` wherever the outcome or an effect is found to jump.
     learning_rate : Adam's peak rate. None is the recipe's: 0.02 if short, 0.001 for the paper's.
     n_members : networks in the bag.
     steps : Adam steps for each.
     batch_size : the most rows in a step, shared equally among the arms.
     recipe : "short" (high rate, annealed, robust scaling) or "paper" (meant for 20,000 steps).
-    thresholds : pairs of an encoded feature's number and a value. Each adds the input `feature > value`.
     device : "cpu" or "cuda".
     n_jobs : threads; -1 is one on each core. The result does not depend on it.
     random_state : fixes bags, initial weights and batches. None draws a fresh seed.
@@ -212,11 +226,11 @@ class BaggedSTARNet(BaseSTARNet):
         for fit in self.bagging(dataset).snapshots(steps):
             yield self.adopt(dataset.schema, fit, dataset)
 
-    def bagging(self, dataset: Dataset) -> Bagging:
+    def bagging(self, dataset: Dataset, thresholds: Thresholds | None = None) -> Bagging:
+        """This bag's training. A study passes the `thresholds` that it has found once for all its trials."""
         settings, seed = self._checked(dataset, self.n_members)
-        return Bagging(
-            settings, dataset, int(self.n_members), seed, self.device, self.n_jobs, self.thresholds
-        )
+        thresholds = self._thresholds(dataset, seed) if thresholds is None else thresholds
+        return Bagging(settings, dataset, int(self.n_members), seed, self.device, self.n_jobs, thresholds)
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -240,7 +254,7 @@ class BoostedSTARNet(BaseSTARNet):
         if dataset.cluster is not None:
             raise InputError("Boosting draws single rows, so it cannot respect clusters. Use BaggedSTARNet.")
         settings, seed = self._checked(dataset, self.n_members)
-        problem = Problem(settings, dataset, seed, self.thresholds)
+        problem = Problem(settings, dataset, seed, self._thresholds(dataset, seed))
         fit = fit_boosted(problem, dataset, self.n_members, self.device, self.n_jobs, on_progress)
         return self.adopt(dataset.schema, fit, dataset)
 

@@ -19,7 +19,7 @@ _SECONDS_PER_TRIAL = 0.15
 _CHOICES = {"activation": ("tanh", "elu"), "recipe": ("short", "paper")}
 _WHOLE_NUMBERS = {"layers": (0, 3), "width": (1, 1024), "steps": (1, 10_000_000), "batch_size": (32, 65_536)}
 _PENALTIES = ("l2", "l1", "head_penalty", "slope_penalty")
-_FLAGS = ("propensity", "skip", "linear")
+_FLAGS = ("propensity", "skip", "linear", "jumps")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Settings:
     skip: bool = False
     linear: bool = False
     slope_penalty: float = 0.0
+    jumps: bool = False
     learning_rate: float | None = None
     steps: int = 2000
     batch_size: int = 1024

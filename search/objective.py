@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection
 
+from ..models.ensembles.bagging import Bagging
 from ..models.ensembles.blend import fit_blend
 from ..models.ensembles.fitted import Fit
 from ..models.estimators import BaggedSTARNet, BlendedSTARNet, BoostedSTARNet, STARNet, model_from_bytes
@@ -43,10 +44,6 @@ class TrainingObjective:
             "device": self._device,
             "random_state": spec.seed,
         }
-        if spec.blend:
-            options["thresholds"] = [
-                [int(column), value] for column, value in self._nuisances.thresholds.tolist()
-            ]
         if spec.estimator == "single":
             return STARNet(**options)
         ensemble = BaggedSTARNet if spec.estimator == "bagged" else BoostedSTARNet
@@ -70,7 +67,7 @@ class TrainingObjective:
         state, members = State.COMPLETE, None
         try:
             if self._spec.estimator == "bagged":
-                fit = model.bagging(dataset).grow(on_progress, on_stage, self._stored_members(entry))
+                fit = self._bagging(model).grow(on_progress, on_stage, self._stored_members(entry))
             else:
                 fit = model.fit_dataset(dataset, on_progress).fit_
         except _Stopped as stop:
@@ -106,7 +103,7 @@ class TrainingObjective:
                     model_from_bytes(model).fit_.model, array_from_bytes(outcomes), entry.score
                 )
         if (best := self._study.best()).number not in fits:  # as in a copy of a study
-            fits[best.number] = self.estimator(best.params).bagging(dataset).grow()
+            fits[best.number] = self._bagging(self.estimator(best.params)).grow()
         fit, weights = fit_blend(
             dataset, fits, self._nuisances.propensity.scores, self._spec.seed, self._n_jobs
         )
@@ -118,6 +115,9 @@ class TrainingObjective:
         scores = {"oob_r2": self._score(fit), **metrics_on_test_rows(fit.model, dataset, self._n_jobs)}
         store_answer(self._study, among, answer, scores)
         return answer
+
+    def _bagging(self, model: BaggedSTARNet) -> Bagging:
+        return model.bagging(self._dataset, self._thresholds if model.jumps else ())
 
     def _stored_members(self, entry: Entry) -> Members | None:
         if not entry.members or (content := self._study.blob(partial_blobs(entry.number)[0])) is None:
@@ -138,20 +138,30 @@ class TrainingObjective:
 
     @cached_property
     def _nuisances(self) -> Nuisances:
-        """The first worker to need them fits them, and every trial of the study is judged on that fit."""
+        def fit() -> bytes:
+            return Nuisances.fit(self._dataset, self._spec.seed).to_bytes()
+
+        return Nuisances.from_bytes(self._once_for_the_study(NUISANCES_BLOB, fit))
+
+    @cached_property
+    def _thresholds(self) -> np.ndarray:
+        def find() -> bytes:
+            propensity = self._nuisances.propensity.scores
+            return array_to_bytes(find_thresholds(self._dataset, propensity, self._spec.seed, self._n_jobs))
+
+        return array_from_bytes(self._once_for_the_study("thresholds", find))
+
+    def _once_for_the_study(self, name: str, fit: Callable[[], bytes]) -> bytes:
+        """The first worker to need a fit stores it, and every trial of the study rests on that one."""
         study = self._study
-        if (content := study.blob(NUISANCES_BLOB)) is not None:
-            return Nuisances.from_bytes(content)
-        nuisances = Nuisances.fit(self._dataset, seed := self._spec.seed)
-        if self._spec.blend:
-            thresholds = find_thresholds(self._dataset, nuisances.propensity.scores, seed, self._n_jobs)
-            nuisances = dataclasses.replace(nuisances, thresholds=thresholds)
-        fitted = nuisances.to_bytes()
+        if (content := study.blob(name)) is not None:
+            return content
+        fitted = fit()
 
         def store_unless_stored(connection: Connection) -> bytes:
-            if (first := read_blob(connection, study.id, NUISANCES_BLOB)) is not None:
+            if (first := read_blob(connection, study.id, name)) is not None:
                 return first
-            write_blob(connection, study.id, NUISANCES_BLOB, fitted)
+            write_blob(connection, study.id, name, fitted)
             return fitted
 
-        return Nuisances.from_bytes(study.database.write(store_unless_stored, lock=study.id))
+        return study.database.write(store_unless_stored, lock=study.id)

@@ -39,12 +39,10 @@ class Blend:
 
         def block(start: int) -> Prediction:
             rows = slice(start, start + _BLOCK_ROWS)
-            return self.stage.predict(x[rows], networks[rows], variance[rows], reference)
+            return Prediction(*self.stage.predict(x[rows], networks[rows], variance[rows], reference))
 
         with ThreadPool(n_jobs) as threads:
-            return Prediction.join(
-                [Prediction(*part) for part in threads.map(block, range(0, max(len(x), 1), _BLOCK_ROWS))]
-            )
+            return Prediction.join(threads.map(block, range(0, max(len(x), 1), _BLOCK_ROWS)))
 
     def describe(self) -> dict[str, Any]:
         return {

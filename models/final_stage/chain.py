@@ -8,7 +8,7 @@ from scipy.special import expit, rel_entr
 from .basis import FACTORS, NONE, Basis, Draw
 from .sweep import compiled_sweep
 
-ON = (1, 2)  # the beta prior of the chance that a term is on
+ON = (0.3, 1)  # the beta prior of the chance that a term is on: often the networks leave nothing to add
 ORDERS = (0.6, 0.3, 0.1)  # the chances that it has one, two and three factors
 # Coefficients follow Student's t. Its scale is log-normal for each part, around these multiples of the noise.
 _BASELINE_SCALE, _EFFECT_SCALE, _LOG_ODDS_SCALE = 0.5, 0.4, 0.6

@@ -20,7 +20,7 @@ from .sampling import Sweeps, row_blocks, run_chains
 from .stage import FinalStage, loadings_of, network_functions, term_inputs
 
 # Prior means and standard deviations of a part's level and slope. The baseline's level is centred later.
-_BASELINE_PRIOR = (0.0, 1.0), (3.0, 0.2)
+_BASELINE_PRIOR = (0.0, 1.0), (3.0, 0.1)
 _EFFECT_PRIOR = (0.0, 0.5), (0.5, 0.4)
 MOST_COVARIATES = 500
 
@@ -73,6 +73,8 @@ def fit_final_stage(
     centres = (weights * functions).sum(axis=1) / weights.sum(axis=1)
     means, spreads = np.array([_BASELINE_PRIOR] + [_EFFECT_PRIOR] * len(loadings)).transpose(1, 0, 2).copy()
     means[0, 0] = centres[0]
+    # Or terms that are nearly constant would stand in for the level of a large effect.
+    spreads[1:, 0] = np.maximum(spreads[1:, 0], np.abs(centres[1:]))
     regression = Regression(
         target=(dataset.y - (0 if link.logistic else link.centre)) / link.unit,
         fixed=np.stack([exposures, exposures * (functions - centres[:, None])], axis=1),

@@ -61,7 +61,8 @@ class FinalStage:
 
     @classmethod
     def from_description(cls, parts: dict[str, Any]) -> Self:
-        return cls(**parts | {"link": Link(**parts["link"]), "posterior": Posterior(**parts["posterior"])})
+        link, posterior = Link(**parts["link"]), Posterior(**parts["posterior"])
+        return cls(link, parts["shares"], parts["centres"], parts["covariates"], posterior)
 
 
 def loadings_of(arms: int) -> np.ndarray:

@@ -223,7 +223,7 @@ def _sweep(
                 )
         scores[_CANDIDATES, 0], chances[_CANDIDATES, 0] = 0, orders[part, 0]
         if not switching:
-            precision, moment = _evidence(sums[_CANDIDATES], np.int64(0), inverse, shift, scale)
+            precision, moment = _evidence(sums[_CANDIDATES], 0, inverse, shift, scale)
             scores[_CANDIDATES, 0] = moment**2 / (2 * precision)
             chances[_CANDIDATES, 0] = orders[part, kept] * _RESIZING[kept] / (scale * np.sqrt(precision))
         at, shape = divmod(_draw_option(scores.ravel(), chances.ravel(), rng.random()), chances.shape[1])

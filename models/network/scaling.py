@@ -1,15 +1,13 @@
 """Bringing features and outcome to the scale that the networks train on."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ...data.dataset import Dataset
-from ...data.errors import InputError
 from ..sampling import sample_rows
 
-Thresholds = Sequence[Sequence[float]]  # pairs of a column and a value
+Thresholds = np.ndarray | tuple[()]  # (thresholds, 2): a column and a value
 
 _SAMPLE_ROWS = 50_000
 _MIN_VALUES_TO_TRIM = 5
@@ -52,8 +50,6 @@ def fit_scaler(dataset: Dataset, robust: bool, thresholds: Thresholds = ()) -> S
     columns = (low, high, centre, np.where(unit > 0, unit, 1))
     low, high, centre, unit = (np.ascontiguousarray(values, np.float32) for values in columns)
     steps = np.array(thresholds, float).reshape(-1, 2).T
-    if not np.isin(steps[0], range(x.shape[1])).all():
-        raise InputError(f"thresholds must be pairs of a feature's number, below {x.shape[1]}, and a value.")
     outcome = (0.0, 1.0) if dataset.schema.binary else outcome
     return Scaler(low, high, centre, unit, np.array(outcome), steps[0].astype(np.int64), steps[1])
 

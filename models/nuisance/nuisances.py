@@ -1,7 +1,7 @@
 """The nuisance functions of a table. A study fits them once, for its trials and for every estimate."""
 
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -15,7 +15,6 @@ from .propensity import Propensity, estimate_propensity
 class Nuisances:
     outcomes: np.ndarray  # (rows, arms), favouring no trial
     propensity: Propensity
-    thresholds: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))  # columns and values of steps
 
     @classmethod
     def fit(cls, dataset: Dataset, seed: int = 0) -> Self:
@@ -24,18 +23,10 @@ class Nuisances:
     def to_bytes(self) -> bytes:
         """An .npz archive of the fields and the propensity's `model`, under the database's version."""
         buffer, propensity = io.BytesIO(), self.propensity
-        np.savez(
-            buffer,
-            outcomes=self.outcomes,
-            propensity=propensity.scores,
-            model=propensity.model,
-            thresholds=self.thresholds,
-        )
+        np.savez(buffer, outcomes=self.outcomes, propensity=propensity.scores, model=propensity.model)
         return buffer.getvalue()
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         arrays = np.load(io.BytesIO(content), allow_pickle=False)
-        return cls(
-            arrays["outcomes"], Propensity(arrays["propensity"], str(arrays["model"])), arrays["thresholds"]
-        )
+        return cls(arrays["outcomes"], Propensity(arrays["propensity"], str(arrays["model"])))

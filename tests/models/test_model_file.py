@@ -33,7 +33,7 @@ def saved(tmp_path):
             linear=True,
             head_penalty=1,
             n_members=9,
-            thresholds=[[0, 0.5]],
+            jumps=True,
             steps=20,
         ),
     ],
@@ -42,7 +42,7 @@ def test_a_loaded_model_predicts_the_same(model, tmp_path):
     model.fit(FRAME, OUTCOME, treatment=TREATED).save(tmp_path / "model")
     loaded = load_model(tmp_path / "model")
     pd.testing.assert_frame_equal(loaded.predict_table(FRAME), model.predict_table(FRAME), check_exact=True)
-    assert loaded.get_params() == model.get_params() | {"thresholds": list(model.thresholds)}
+    assert loaded.get_params() == model.get_params()
 
 
 @pytest.mark.parametrize(

@@ -231,7 +231,7 @@ def test_the_default_answer_is_a_blend_whose_weights_the_trials_record(stepped, 
     assert sum(search.trial_weights_.values()) == pytest.approx(1)
     assert search.best_params_ == search.study_.best_params
     assert search.best_estimator_.oob_score_ == search.study_.best_value
-    assert 1 in [column for column, _ in search.best_estimator_.thresholds]
+    assert 1 in search.best_estimator_.fit_.model.members.scaler.step_columns
     search.save(tmp_path / "model")
     pd.testing.assert_frame_equal(
         load_model(tmp_path / "model").predict_table(table), search.predict_table(table)
