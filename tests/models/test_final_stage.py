@@ -78,7 +78,7 @@ def test_skewed_noise_leaves_the_effect_on_the_mean():
 def test_rare_events_do_not_pass_for_variation(amount):
     y = amount * (np.random.default_rng(2).random(ROWS) < 0.03)
     effect, _, held_out = fitted(y, baseline=y.mean() * ONE)
-    assert error(effect, 0) < 0.5 * y.mean()
+    assert effect.std() < 0.25 * y.mean()
     assert held_out.min() > 0
     assert held_out.mean() == pytest.approx(y.mean(), rel=0.2)
 
