@@ -90,7 +90,10 @@ def _by_quartile(values: pd.Series, most: int) -> tuple[np.ndarray, list[str]]:
     if len(tops) > most:
         tops = values.quantile([0.25, 0.5, 0.75, 1], interpolation="lower").drop_duplicates()
     codes = tops.sort_values().searchsorted(values)
-    ranges = values.groupby(codes).agg(["min", "max"]).dropna().itertuples(index=False)
+    ends = values.groupby(codes).agg(["min", "max"]).dropna()
+    if values.dtype.kind == "f":  # a covariate's 0 comes back from float32 only nearly
+        ends = ends.mask(ends.abs() < 2e-7 * abs(values.median()), 0)
+    ranges = ends.itertuples(index=False)
     return codes, [_shown(low) if low == high else f"{_shown(low)} to {_shown(high)}" for low, high in ranges]
 
 
@@ -114,7 +117,7 @@ def _shown(value: Any) -> str:
         return f"{value:%Y-%m-%d}"
     if abs(value) >= 10_000:
         return f"{value:.0f}"
-    return np.format_float_positional(round(value, 12) + 0.0, precision=5, fractional=False, trim="-")
+    return np.format_float_positional(value + 0.0, precision=5, fractional=False, trim="-")
 
 
 def _with_missing(groups: pd.Series) -> pd.Series:

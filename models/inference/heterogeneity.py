@@ -16,7 +16,6 @@ import pandas as pd
 from scipy.stats import rankdata
 from sklearn.linear_model import RidgeCV
 
-from ..nuisance.classifier import quantile_codes
 from ..nuisance.folds import assign_folds
 from ..nuisance.learners import boosted_trees, standardised, threads_for
 from ..sampling import sample_rows
@@ -151,7 +150,8 @@ def _predicted_effect(evidence: Evidence, arms: Arms) -> np.ndarray:
 
 def _forecast_in_sequence(x: np.ndarray, residuals: Residuals, folds: np.ndarray) -> np.ndarray:
     """Effects for each fold but the first, from a linear and a boosted R-learner on the earlier folds."""
-    (treatment, outcome), features = residuals, (standardised(x), quantile_codes(x, 31))
+    (treatment, outcome), x = residuals, standardised(x)
+    features = x, np.rint(5 * x.clip(-3, 3)).astype(np.int8)  # binned, since weighted quantiles are slow
     forecast = np.where(folds > 0, 0.0, np.nan)
     with threads_for(len(x)):
         for fold in range(1, _FOLDS):

@@ -25,6 +25,8 @@ _INVERSE_PENALTIES = (1e-3, 1e-2, 0.1, 1.0, 10.0)
 _MIN_BOOSTING_CLASS = 40
 _MAX_STRETCH = 1.5
 _STACKING_ROWS = 100_000
+_MAX_CODED_ROWS = 400_000
+_BINS = 255
 _FLOOR = 1e-6
 
 
@@ -106,10 +108,12 @@ def _boosted(task: _Task, x: np.ndarray, seed: int) -> np.ndarray:
     return task.held_out_logits([boosted] * len(task.splits), x, fewest=10)
 
 
-def quantile_codes(x: np.ndarray, bins: int = 255) -> np.ndarray:
+def quantile_codes(x: np.ndarray) -> np.ndarray:
     """Features as bin numbers. Each boosted fit would otherwise spend longer on bins than on trees."""
+    if len(x) > _MAX_CODED_ROWS:
+        return x  # the fits use only some of these rows, and predicting needs no bins
     sample = np.sort(x[sample_rows(len(x))], axis=0)
-    edges = sample[np.linspace(0, len(sample) - 1, bins).astype(int)[:-1]]
+    edges = sample[np.linspace(0, len(sample) - 1, _BINS).astype(int)[:-1]]
     codes = np.empty(x.shape, np.uint8)
     for column in range(x.shape[1]):
         codes[:, column] = np.unique(edges[:, column]).searchsorted(x[:, column])

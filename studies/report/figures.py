@@ -133,7 +133,7 @@ def drivers_figure(one: Comparison) -> go.Figure:
 
 
 def search_figure(scores: pd.Series) -> go.Figure:
-    """`scores` holds each completed trial's out-of-bag R², indexed by its number."""
+    """`scores` holds each trial's out-of-bag R², indexed by its number."""
     figure = go.Figure()
     figure.add_scatter(x=scores.index, y=scores, mode="markers", marker_color=colour(0, 0.6), name="Trial")
     line = {"color": colour(1), "shape": "hv"}

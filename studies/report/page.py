@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from markupsafe import Markup
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial
 from plotly.offline import get_plotlyjs
 
 from ...data.encoding.columns import Column, NumberColumn
@@ -21,7 +21,7 @@ from . import figures
 from .findings import Comparison, Findings
 from .methods import describe_methods
 
-_LEADERS = 5
+_LEADERS = 6
 
 
 def render_page(found: Snapshot, findings: Findings, charts: dict[str, go.Figure], decision: Markup) -> str:
@@ -44,7 +44,7 @@ def render_page(found: Snapshot, findings: Findings, charts: dict[str, go.Figure
     }
     environment.globals |= {"schema": dataset.schema, "unit": " percentage points" * dataset.schema.binary}
     trials = found.study.get_trials(deepcopy=False)
-    leaders = sorted(_completed(trials), key=lambda trial: (-found.weights.get(trial.number, 0), -_r2(trial)))
+    leaders = sorted(_scored(trials), key=lambda trial: (-found.weights.get(trial.number, 0), -_r2(trial)))
     return environment.get_template("report.html").render(
         dataset=dataset,
         findings=findings,
@@ -87,16 +87,17 @@ def page_charts(found: Snapshot, findings: Findings) -> dict[str, go.Figure]:
 
 
 def search_chart(found: Snapshot) -> go.Figure:
-    completed = _completed(found.study.get_trials(deepcopy=False))
-    return figures.search_figure(pd.Series({trial.number: _r2(trial) for trial in completed}))
+    scored = _scored(found.study.get_trials(deepcopy=False))
+    return figures.search_figure(pd.Series({trial.number: _r2(trial) for trial in scored}))
 
 
-def _completed(trials: list[FrozenTrial]) -> list[FrozenTrial]:
-    return [trial for trial in trials if trial.state == TrialState.COMPLETE]
+def _scored(trials: list[FrozenTrial]) -> list[FrozenTrial]:
+    """A trial that was stopped early has a score too, and may have a share in the answer."""
+    return [trial for trial in trials if trial.state.is_finished() and np.isfinite(_r2(trial))]
 
 
 def _r2(trial: FrozenTrial) -> float:
-    return trial.user_attrs.get("oob_r2", trial.values[0])
+    return trial.user_attrs.get("oob_r2", np.nan if trial.value is None else trial.value)
 
 
 def _suffix(findings: Findings, one: Comparison) -> str:

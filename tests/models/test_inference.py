@@ -387,9 +387,11 @@ def test_groups_made_from_outcomes_or_from_the_models_effects_are_refused():
 def test_groups_by_cut_points_and_by_a_constant():
     dataset, _, _ = world(300)
     table = pd.DataFrame({"dose": np.resize([0.1, 0.3, 0.7], 300), "x": dataset.x[:, 0], "year": 2020})
+    table["years"] = np.resize([0, 5.1, 6, 7.3, 8, 10.3, 11, 12, 13, 14], 300)
     given = Given(prepare(table, dataset.y, dataset.treated))
     rows = given.group_effects("dose", cuts=[0.7, 0.3])["rows"]
     assert rows.to_dict() == {"under 0.3": 100, "0.3 to under 0.7": 100, "0.7 or more": 100}
+    assert given.group_effects("years").index[0] == "0 to 6"
     with pytest.raises(InputError, match="'year' is constant"):
         given.group_effects("year")
     with pytest.raises(InputError, match="cuts must be"):
