@@ -4,13 +4,10 @@ python -m benchmarks.service [--quick] [--only coordination scaling crowd]
 """
 
 import argparse
-import os
-import subprocess
-import sys
+import gc
+import multiprocessing
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -18,6 +15,7 @@ import numpy as np
 
 from starnet.data.sources.registry import load_source
 from starnet.search import Database, Spec, StoredStudy, create_study, load_preset
+from starnet.search.storage.catalog import find_studies
 from starnet.search.workers.worker import Worker
 from starnet.studies.paper.plan import markdown_table
 
@@ -81,19 +79,24 @@ def crowd(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
     """Busy time over all the workers' time, from the first trial's start to the last one's end."""
     workers, url = 8 if quick else 64, databases["PostgreSQL"]()
     new_study(url, trials=workers * (10 if quick else 30))
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+    context = multiprocessing.get_context("fork")  # so that the libraries are imported once
+    ready = context.Barrier(workers)
+    gc.freeze()  # or each would copy the memory that they share, in its first collection
+
+    def work(log: Path) -> None:
+        with Database(url) as database:
+            studies = find_studies(database)
+            ready.wait()
+            with Worker(database, lambda _: DummyObjective(1.0, log, stages=True)).running() as worker:
+                worker.serve(studies)
+
+    with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
-        command = [sys.executable, "-m", "benchmarks.dummy_worker", str(log), "--seconds", "1", "--stages"]
-        start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        processes = [
-            stack.enter_context(start(env=os.environ | {"STARNET_STORAGE": url})) for _ in range(workers)
-        ]
+        processes = [context.Process(target=work, args=[log]) for _ in range(workers)]
         for process in processes:
-            process.stdout.readline()
+            process.start()
         for process in processes:
-            process.stdin.close()
-        for process in processes:
-            process.wait()
+            process.join()
         starts, ends = ([record["time"] for record in read_log(log, event)] for event in ("start", "end"))
     busy = (sum(ends) - sum(starts)) / (workers * (max(ends) - min(starts)))
     yield f"{workers} workers with one-second trials, PostgreSQL: time busy", f"{busy:.0%}", "90%"

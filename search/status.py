@@ -138,7 +138,7 @@ def _status(connection: Connection, study: StudyRecord, workers: list[Row]) -> S
         planned = max(
             planned, sum(e.state != State.FAIL and (e.queued or e.state != State.WAITING) for e in entries)
         )
-    weights, added = answer_weights(connection, study, entries), study.trials.count - len(entries)
+    weights, added = answer_weights(connection, study, entries), len(study.trials.ids) - len(entries)
     return Status(
         study.name, study.spec.metric, bool(row.finished), entries, planned, budget, present, weights, added
     )

@@ -160,6 +160,8 @@ def _describe(study: StoredStudy, result: dict[str, Any]) -> str:
     ]
     for label, averages in result.get("arms", {"": result}).items():
         lines.extend(_averages(averages, f" of {label!r}" if "arms" in result else "", result["rows_used"]))
+    if "arms" in result and result.get("note"):
+        lines.append(f"  {result['note']}")
     if not status.finished:
         lines.append("  Time ran out. The same command carries on from here.")
     if "test" in result:

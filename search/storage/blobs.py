@@ -5,12 +5,15 @@ import io
 from collections.abc import Collection
 
 import numpy as np
-from sqlalchemy import Connection, delete, insert, literal, select
+from sqlalchemy import Connection, bindparam, delete, insert, literal, select
 
 from ..errors import StorageError
 from .tables import chunks
 
 CHUNK_BYTES = 4 * 2**20
+_DELETE = delete(chunks).where(
+    chunks.c.study == bindparam("study"), chunks.c.name.in_(bindparam("names", expanding=True))
+)
 
 
 def write_blob(connection: Connection, study: str, name: str, content: bytes) -> None:
@@ -41,7 +44,7 @@ def read_blob(connection: Connection, study: str, name: str) -> bytes | None:
 
 
 def delete_blobs(connection: Connection, study: str, names: Collection[str]) -> None:
-    connection.execute(delete(chunks).where(chunks.c.study == study, chunks.c.name.in_(names)))
+    connection.execute(_DELETE, {"study": study, "names": list(names)})
 
 
 def blob_names(connection: Connection, study: str) -> set[str]:

@@ -193,7 +193,7 @@ class Database:
     def _create_tables(self) -> None:
         with self.backend.creating():
             if self._stored_format() is None:
-                self.optuna = self._open_optuna()
+                self.optuna = self._open_optuna(skip_compatibility_check=self._studies_in_optuna() is None)
                 self.write(self._create_our_tables)
 
     def _create_our_tables(self, connection: Connection) -> None:

@@ -19,7 +19,7 @@ from ..trial import Entry
 from . import tables
 from .blobs import read_blob
 from .database import Database
-from .trials import Trials, trial_ids
+from .trials import Trials
 
 if TYPE_CHECKING:
     from ...data.dataset import Dataset
@@ -32,11 +32,11 @@ ANSWER_BLOBS = ("answer", "answer model", "answer outcomes")
 # Finished: its answer is stored, it has the trials that it ended with, and none was queued since.
 _STANDING = text(f"""
     SELECT study_id, study_name, max_trials, max_work, ended_at, closer,
-        closer IS NULL
-        AND EXISTS (SELECT 1 FROM trials t WHERE t.study_id = s.study_id AND number = ended_at - 1)
+        CASE WHEN ended_at IS NULL OR closer IS NOT NULL THEN false ELSE
+        EXISTS (SELECT 1 FROM trials t WHERE t.study_id = s.study_id AND number = ended_at - 1)
         AND NOT EXISTS (
             SELECT 1 FROM trials t WHERE t.study_id = s.study_id AND number >= ended_at AND state = 'WAITING'
-        ) AS finished
+        ) END AS finished
     FROM starnet_studies, studies s JOIN study_user_attributes USING (study_id)
     WHERE study = :id AND key = '{tables.ID_ATTRIBUTE}' AND value_json = :quoted ORDER BY study_id LIMIT 1
 """)
@@ -105,7 +105,7 @@ class StudyRecord:
 
         def read(connection: Connection) -> list[optuna.trial.FrozenTrial]:
             ours = {entry.number for entry in self.read(connection)[1]}
-            ids = trial_ids(connection, self.trials.study_id) if len(ours) < self.trials.count else {}
+            ids = self.trials.ids
             for number in ids.keys() - ours:
                 if number not in self._added or not self._added[number].state.is_finished():
                     self._added[number] = self.database.optuna.get_trial(ids[number])
@@ -122,11 +122,8 @@ class StudyRecord:
         raise StarnetError(f"No trial of {self.name} has completed. {advice}")
 
     def best_trial(self) -> optuna.trial.FrozenTrial:
-        number, storage = self.best().number, self.database.optuna
-        find = storage.get_trial_id_from_study_id_trial_number
-        return self.database.read(
-            lambda connection: storage.get_trial(find(self.row(connection).study_id, number))
-        )
+        number = self.best().number
+        return self.database.read(lambda _: self.database.optuna.get_trial(self.trials.ids[number]))
 
     def dataset(self) -> Dataset:
         """The encoded rows, read from the database at each call."""

@@ -1,81 +1,112 @@
 """A study's trials in Optuna's tables, the only place where they are kept.
 
 A trial that a worker has taken bears its `Entry` as the system attribute `starnet`, which goes with it into
-any copy of the study. Optuna numbers trials and changes their state. The rest is SQL: its interface takes
-several statements for each value, changes no finished trial, and cannot lock one.
+any copy of the study. These are the rows that Optuna would write, under the locks that it would take. They
+are written in SQL because its interface needs several times as many statements, which many workers queue
+for, and can neither lock a trial nor change a finished one.
 """
 
 import dataclasses
 import json
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
 from optuna.distributions import BaseDistribution, distribution_to_json
-from sqlalchemy import Connection, Row, TextClause, bindparam, column, select, table, text
+from sqlalchemy import Connection, TextClause, text
 
+from ..errors import Busy
 from ..trial import Entry, State
 
 ENDED_BY_HAND = "It was ended or taken over by hand, in the dashboard or through Optuna."
 
 _KEY = "starnet"
 _FIELDS = [field.name for field in dataclasses.fields(Entry)]
-_READ = text(
-    "SELECT number, state, value_json FROM trials LEFT JOIN trial_system_attributes AS a "
-    f"ON a.trial_id = trials.trial_id AND key = '{_KEY}' WHERE study_id = :study AND number >= :first"
+_CONTENT = (
+    f"SELECT value_json FROM trial_system_attributes a WHERE a.trial_id = t.trial_id AND key = '{_KEY}'"
 )
-_READ_ONE = text(f"SELECT value_json FROM trial_system_attributes WHERE trial_id = :trial AND key = '{_KEY}'")
-_LOCK = (
-    select(column("trial_id"), column("state"))
-    .select_from(table("trials"))
-    .where(column("study_id") == bindparam("study"), column("number") == bindparam("number"))
-    .with_for_update()
+_READ = text(
+    f"SELECT trial_id, number, state, ({_CONTENT}) FROM trials t "
+    "WHERE trial_id >= :first AND study_id = :study ORDER BY trial_id"
+)
+_READ_ONE = text(
+    f"SELECT number, state, ({_CONTENT}) FROM trials t WHERE trial_id = :id AND study_id = :study"
+)
+_CREATE = text(
+    "INSERT INTO trials (study_id, state, datetime_start, number) VALUES (:study, 'RUNNING', :now, "
+    "(SELECT coalesce(max(number) + 1, 0) FROM trials WHERE trial_id >= :last AND study_id = :study)) "
+    "RETURNING trial_id, number"
+)
+_SET_STATE = text(
+    "UPDATE trials SET state = :state, datetime_start = coalesce(:start, datetime_start), "
+    "datetime_complete = :end WHERE trial_id = :id"
 )
 
 
 class Trials:
-    """Reads the trials of one Optuna study. Those that can no longer change are read once."""
+    """The trials of one Optuna study. Those that can no longer change are read once."""
 
     def __init__(self, study_id: int, origin: str) -> None:
         self.study_id = study_id
-        self.count = 0  # with those added by hand
+        self.ids: dict[int, int] = {}  # Optuna's, by the trials' numbers; with those added by hand
         self._origin = origin
+        self._created: dict[int, int] = {}  # and not yet read, since its transaction might not commit
         self._entries: dict[int, Entry] = {}
-        self._open: dict[int, Row] = {}
+        self._open: dict[int, list[Any]] = {}
 
     def read(self, connection: Connection) -> list[Entry]:
         """The search's trials and the queued ones, in order. Those added or asked for by hand are left out.
 
         Call it before the transaction writes: a rollback would not reach here.
         """
-        entries, was_open, count = dict(self._entries), self._open, self.count
-        rows = connection.execute(
-            _READ, {"study": self.study_id, "first": min(was_open, default=count)}
-        ).all()
-        for row in sorted(rows):
-            if row[0] >= count or (row[0] in was_open and was_open[row[0]] != row):
-                if (entry := self._entry(*row)) is None:
-                    entries.pop(row[0], None)
+        ids, entries, was_open, now_open = dict(self.ids), dict(self._entries), self._open, {}
+        first = ids[min(was_open)] if was_open else ids.get(len(ids) - 1, 0)
+        for trial_id, number, *stored in connection.execute(
+            _READ, {"study": self.study_id, "first": first}
+        ).all():
+            if number not in ids or was_open.get(number, stored) != stored:
+                ids[number] = trial_id
+                if entry := self._entry(number, *stored):
+                    entries[number] = entry
                 else:
-                    entries[row[0]] = entry
-        still_open = {row[0]: row for row in rows if row[0] in entries and entries[row[0]].open}
-        count = max([count, *(row[0] + 1 for row in rows)])
-        self._entries, self._open, self.count = entries, still_open, count
+                    entries.pop(number, None)
+            if number in entries and entries[number].open:
+                now_open[number] = stored
+        self.ids, self._entries, self._open = ids, entries, now_open
         return list(entries.values())
+
+    def create(self, connection: Connection) -> tuple[int, int]:
+        """A running trial's id and number."""
+        if not _lock_row(connection, "studies", "study_id", self.study_id):
+            raise Busy  # renamed or deleted through Optuna just now, which the next attempt finds out
+        values = {"study": self.study_id, "now": _now(), "last": self.ids.get(len(self.ids) - 1, 0)}
+        trial_id, number = connection.execute(_CREATE, values).one()
+        self._created = {number: trial_id}
+        return trial_id, number
 
     def lock(self, connection: Connection, entry: Entry) -> int | None:
         """Lock the trial and give its id, provided that it is still as `entry` has it."""
-        if (
-            row := connection.execute(_LOCK, {"study": self.study_id, "number": entry.number}).first()
-        ) is None:
-            return None
-        stored = self._entry(entry.number, row.state, connection.scalar(_READ_ONE, {"trial": row.trial_id}))
-        return row.trial_id if stored == entry else None
+        trial_id = self.ids.get(entry.number) or self._created.get(entry.number, 0)
+        _lock_row(connection, "trials", "trial_id", trial_id)
+        row = connection.execute(_READ_ONE, {"id": trial_id, "study": self.study_id}).first()
+        return trial_id if row and self._entry(*row) == entry else None
 
-    def write(self, connection: Connection, trial_id: int, entry: Entry) -> None:
-        fields = {name: getattr(entry, name) for name in _FIELDS}
-        content = json.dumps({"origin": self._origin, **fields})
+    def write(self, connection: Connection, trial_id: int, entry: Entry, before: str | None = None) -> None:
+        """`before` is the trial's state in Optuna, if that is to follow the entry's."""
+        content = json.dumps({"origin": self._origin, **{name: getattr(entry, name) for name in _FIELDS}})
         _put(connection, "trial_system_attributes", "key, value_json", [(trial_id, _KEY, content)])
+        if before in (None, state := str(entry.optuna_state)):
+            return
+        times = {"start": _now() if state == State.RUNNING else None, "end": None if entry.open else _now()}
+        connection.execute(_SET_STATE, {"id": trial_id, "state": state, **times})
+        if state in (State.COMPLETE, State.PRUNED):
+            _put(
+                connection,
+                "trial_values",
+                "objective, value, value_type",
+                [(trial_id, 0, entry.value, "FINITE")],
+            )
 
     def _entry(self, number: int, state: str, content: str | None) -> Entry | None:
         fields = json.loads(content or "{}")
@@ -126,6 +157,20 @@ def read_attributes(connection: Connection, study_id: int) -> dict[int, dict[str
     for number, key, value in connection.execute(query, {"study": study_id}):
         attributes.setdefault(number, {})[key] = json.loads(value)
     return attributes
+
+
+def _lock_row(connection: Connection, table: str, key: str, value: int) -> bool:
+    """Whether the row is there. A write transaction of SQLite has already locked them all."""
+    if connection.dialect.name == "sqlite":
+        return True
+    return bool(
+        connection.exec_driver_sql(f"SELECT 1 FROM {table} WHERE {key} = {value:d} FOR UPDATE").first()
+    )
+
+
+def _now() -> str:
+    """As Optuna stores it: in UTC, with no zone."""
+    return datetime.now(UTC).strftime("%Y-%m-%d %H:%M:%S.%f")
 
 
 def _put(connection: Connection, name: str, columns: str, rows: list[Any]) -> None:

@@ -32,15 +32,15 @@ class Proposer:
     def __init__(self, spec: Spec, cost: Callable[[Params], float]) -> None:
         self._spec = spec
         self.cost = cost
-        self._portfolio = list(map(_keyed, spec.first_configurations))
+        self._listed = list(map(_keyed, spec.first_configurations))
+        self._listed += self._shuffled_grid if spec.sampler == "grid" else []
         self._sampler: Sampler | None = None
         self._sampled: list[Candidate] = []
         self._nothing_left_at: tuple[int, float] | None = None
 
     def propose(self, entries: Sequence[Entry], room: float) -> Params | None:
         """The first untried candidate whose work fits in `room`."""
-        listed = self._shuffled_grid if self._spec.sampler == "grid" else self._sampled
-        if (params := self._first(chain(self._portfolio, listed), entries, room)) is not None:
+        if (params := self._first(chain(self._listed, self._sampled), entries, room)) is not None:
             return params
         failing = sum(e.state == State.FAIL for e in entries[-FAILURES_IN_A_ROW:]) == FAILURES_IN_A_ROW
         if (
@@ -70,7 +70,7 @@ class Proposer:
         """A queued trial's settings. The rest are the best trial's, or the next best's to make it new."""
         given = self._spec.checked(given)
         axes = self._spec.axes.distributions
-        others = (params for _, params in chain(self._portfolio, self._any_order(self._spec.seed)))
+        others = (params for _, params in chain(self._listed, self._any_order(self._spec.seed)))
         bases = chain((entry.params for entry in ranked(entries)), others)
         candidates = (_keyed({name: base[name] for name in axes} | given) for base in bases)
         first = next(candidates)

@@ -3,6 +3,7 @@
 A step first checks that the trial is still this worker's, so one that was taken for dead can write nothing.
 """
 
+import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from optuna.trial import TrialState
 from sqlalchemy import Connection
 
 from ...data.errors import InputError, StarnetError
-from ..errors import Busy, ClaimLost
+from ..errors import ClaimLost
 from ..storage.blobs import delete_blobs, write_blob
 from ..storage.record import StudyRecord, model_blob, outcomes_blob, partial_blobs, trial_blobs
 from ..storage.trials import put_attributes, put_params, put_stages
@@ -34,7 +35,6 @@ class Claims:
 
     def __init__(self, study: StudyRecord, heartbeat: Heartbeat) -> None:
         self._study, self._heartbeat, self._database = study, heartbeat, study.database
-        self._storage = study.database.optuna
         self._seen: list[Entry] = []
         self._stages: dict[int, float] = {}
         self._written = 0.0
@@ -54,7 +54,7 @@ class Claims:
             except SampleFirst as wanted:
                 entries, room = wanted.args
                 proposer.sample(
-                    entries, room, self._hints() if len(entries) < self._study.trials.count else []
+                    entries, room, self._hints() if len(entries) < len(self._study.trials.ids) else []
                 )
             except ClaimLost:  # a trial was changed by hand since it was read
                 pass
@@ -71,8 +71,8 @@ class Claims:
             self._seen = study.read(connection)[1]
             self._change(connection, entry, stages=self._stages)
 
-        if study.spec.objective == "oob_r2":
-            self._stages[members] = score
+        if study.spec.objective == "oob_r2" and math.isfinite(score):
+            self._stages[members] = float(score)
         if time.monotonic() - self._written > REPORT_SECONDS:
             self._database.write(write, flush=False)
             self._written = time.monotonic()
@@ -83,17 +83,21 @@ class Claims:
         study, objective = self._study, self._study.spec.objective
         outcome = {name: getattr(result, name) for name in ("state", "score", "work", "seconds", "members")}
         attributes = {"seconds": result.seconds, **result.attributes}
+        value = result.score if objective == "oob_r2" else attributes.get(objective, math.nan)
+        if not math.isfinite(value + result.score):
+            raise StarnetError(f"Its {study.spec.metric} is not a finite number.")
         if objective != "oob_r2":
-            if objective not in attributes:
-                raise StarnetError(f"Its {objective} is not a finite number.")
-            outcome["loss"], attributes["oob_r2"] = attributes[objective], result.score
-            self._stages = {result.members: attributes[objective]} if result.state == State.WAITING else {}
+            outcome["loss"], attributes["oob_r2"] = value, result.score
+            self._stages = {result.members: value} if result.state == State.WAITING else {}
+        keep, merit = study.spec.keep_models, replace(entry, **outcome).merit
+        # Most trials cannot be among the best, whatever has finished since they began.
+        contends = sum(other.state == State.COMPLETE and other.merit > merit for other in self._seen) < keep
 
         def record(connection: Connection) -> None:
-            others = study.read(connection)[1]
+            others = study.read(connection)[1] if contends else []
             done = self._change(connection, entry, attributes, self._stages, worker=None, **outcome)
             stale, names = trial_blobs(entry.number), partial_blobs(entry.number) if done.paused else None
-            order, keep = [other.number for other in ranked([*others, done])], study.spec.keep_models
+            order = [other.number for other in ranked([*others, done])] if contends else []
             if entry.number in order[:keep]:
                 names = model_blob(entry.number), outcomes_blob(entry.number)
                 # Not only the next, since workers that finish together do not see each other's models.
@@ -104,11 +108,15 @@ class Claims:
             for name, content in zip(names or (), (result.model, result.outcomes), strict=False):
                 write_blob(connection, study.id, name, content or b"")
 
-        self._database.write(record)
+        try:
+            self._database.write(record)
+        except ClaimLost:
+            study.entries()  # which follows a rename, where the trial may still be this worker's
+            self._database.write(record)
 
     def fail(self, entry: Entry, reason: str, *, retry: bool) -> None:
         def record(connection: Connection) -> None:
-            self._study.row(connection)
+            self._study.read(connection)
             self._record_failure(connection, entry, reason, retry)
 
         self._database.write(record)
@@ -156,9 +164,10 @@ class Claims:
             if row.ended_at is not None:
                 study.update(connection, ended_at=None, closer=None)
         elif row.closer is None and not any(other.open for other in self._seen):
-            study.update(connection, ended_at=study.trials.count, closer=me)
+            study.update(connection, ended_at=len(study.trials.ids), closer=me)
             self.closing = True
-        self._heartbeat.renew(connection)  # a worker that wakes from a pause may have been taken for dead
+        if self._heartbeat.in_doubt():
+            self._heartbeat.renew(connection)
         return entry
 
     def _next(self, connection: Connection, proposer: Proposer, budget: Budget, hurry: bool) -> Entry | None:
@@ -194,11 +203,7 @@ class Claims:
 
     def _start(self, connection: Connection, params: Params, work: float) -> Entry:
         trials = self._study.trials
-        try:
-            trial_id = self._storage.create_new_trial(trials.study_id)
-        except KeyError:  # renamed or deleted through Optuna just now, which the next attempt finds out
-            raise Busy from None
-        number = self._storage.get_trial_number_from_id(trial_id)
+        trial_id, number = trials.create(connection)
         entry = Entry(number, configuration_key(params), State.RUNNING, self._heartbeat.id, work=work)
         put_params(connection, trial_id, entry.params, self._study.spec.axes.recorded(entry.params))
         trials.write(connection, trial_id, entry)
@@ -207,7 +212,7 @@ class Claims:
     def _start_queued(self, connection: Connection, entry: Entry, proposer: Proposer) -> Entry | None:
         """Settings that cannot be trained fail the trial, with the reason."""
         trial_id = self._lock(connection, entry)
-        trial = self._storage.get_trial(trial_id)
+        trial = self._database.optuna.get_trial(trial_id)
         try:
             params = proposer.fill_in(trial.system_attrs.get("fixed_params", {}) | trial.params, self._seen)
         except InputError as error:
@@ -248,10 +253,7 @@ class Claims:
     ) -> Entry:
         """Update the trial, provided that it is still as `entry` has it."""
         trial_id, changed = self._lock(connection, entry), replace(entry, **changes)
-        self._study.trials.write(connection, trial_id, changed)
+        self._study.trials.write(connection, trial_id, changed, entry.optuna_state)
         put_attributes(connection, [(trial_id, name, value) for name, value in attributes.items()])
         put_stages(connection, trial_id, stages)
-        if changed.optuna_state != entry.optuna_state:
-            values = [changed.value or 0.0] if changed.state in (State.COMPLETE, State.PRUNED) else None
-            self._storage.set_trial_state_values(trial_id, TrialState[changed.optuna_state], values)
         return changed

@@ -20,17 +20,24 @@ class Heartbeat:
     def __init__(self, database: Database, device: str, group: str = "") -> None:
         self.id = (group + uuid.uuid4().hex)[:32]
         self.studies = ""
+        self._renewed = 0.0, ""
         self.stopping = threading.Event()
         self._database, self._device = database, device
         self._last_beat = self._in_touch_since = time.monotonic()
         self.thread = threading.Thread(target=self._keep_beating, name="starnet heartbeat", daemon=True)
 
     def beat(self) -> None:
+        renewed = time.time(), self.studies
         self._database.write(self.renew)
-        now = time.monotonic()
+        self._renewed, now = renewed, time.monotonic()
         if now - self._last_beat > self._database.grace / 2:
             self._in_touch_since = now
         self._last_beat = now
+
+    def in_doubt(self) -> bool:
+        """Whether the lease may be out of date, as when a paused worker was taken for dead."""
+        when, studies = self._renewed  # by the calendar, which also runs while a machine sleeps
+        return abs(time.time() - when) > self._database.grace / 2 or studies != self.studies
 
     def renew(self, connection: Connection) -> None:
         if not self.stopping.is_set():

@@ -87,7 +87,7 @@ class CorrelationAnalysis:
         return f"Test {self.metric.label} against out-of-bag R²"
 
     def caption(self) -> str:
-        parts = ["A point is a trial; the star has the best R²."]
+        parts = ["A point is a trial; the star is the completed one with the best R²."]
         if shown := sum(len(study.scored_pruned) for study in self.studies):
             parts.append("Hollow points were pruned, and have only their first members.")
         if hidden := sum(len(study.pruned) for study in self.studies) - shown:

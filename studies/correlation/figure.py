@@ -26,9 +26,10 @@ Place = dict[str, int]
 def correlation_figure(studies: list[StudyTrials], narrow: bool = False, insets: bool = True) -> go.Figure:
     """With no title. A `narrow` one has a single column, with each inset under its study."""
     small = len(studies) > GRID_COLUMNS
-    insets = insets and not small and any(len(study.top) >= MIN_POINTS for study in studies)
+    has_inset = [insets and not small and len(study.top) >= MIN_POINTS for study in studies]
+    insets = any(has_inset)
     widths = [1] if narrow else [1] * GRID_COLUMNS if small else [5, 3] if insets else [1]
-    rows = math.ceil(len(studies) * (1 + insets) / len(widths))
+    rows = len(studies) + sum(has_inset) if narrow else math.ceil(len(studies) * (1 + insets) / len(widths))
     gap = GAP_PIXELS + 15 * narrow
     height = max(rows * ((160 if small else 250) + gap) - gap, 380)
     figure = make_subplots(
@@ -38,8 +39,10 @@ def correlation_figure(studies: list[StudyTrials], narrow: bool = False, insets:
     for index, study in enumerate(studies):
         place, separator = next(places), "<br>" if small or narrow else "   "
         _add_panel(figure, study, study.trials, index, plain(study.label), place, separator)
-        if insets:
+        if has_inset[index]:
             _add_inset(figure, study, index, place, next(places))
+        elif insets and not narrow:
+            next(places)
     figure.update_xaxes(title="Out-of-bag R²", row=None if narrow else rows)
     figure.update_yaxes(title=f"Test {studies[0].metric.label}", col=1)
     margins = _MARGINS | ({"l": 55, "r": 15} if narrow else {})
@@ -92,7 +95,7 @@ def _add_panel(
     heights = shown[study.column]
     if whole and (answer := study.answer_result) is not None:
         heights = pd.Series([*heights, answer])
-        label = {"text": f"the answer: {answer:.3g}", "textposition": "start", "yanchor": "bottom"}
+        label = {"text": f" the answer: {answer:.3g}", "textposition": "start", "yanchor": "bottom"}
         figure.add_hline(answer, line={"color": INK, "width": 1.2, "dash": "dash"}, label=label, **place)
     figure.update_xaxes(range=_padded(shown.oob_r2, 0.04), **place)
     figure.update_yaxes(range=_padded(heights, 0.08), **place)

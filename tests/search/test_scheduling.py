@@ -3,6 +3,7 @@
 import dataclasses
 import time
 from contextlib import suppress
+from datetime import datetime
 
 import optuna
 import pytest
@@ -82,6 +83,24 @@ def test_the_list_of_trials_agrees_with_optuna(url, new_study):
         | {"weight": float(t.number == study.study.best_trial.number)}
         for t in sorted(study.study.trials, key=lambda t: -t.value)
     ]
+
+
+def test_a_worker_writes_the_trial_that_optuna_would(url, new_study, monkeypatch):
+    monkeypatch.setenv("TZ", "Pacific/Kiritimati")
+    time.tzset()
+    try:
+        study, started = new_study(url, in_order(4)), datetime.now()
+        serve(study, lambda _params, _on_progress, should_prune: should_prune(8, 0.25) and None)
+        by_hand = study.study.ask(study.study.trials[0].distributions)
+        study.study.tell(by_hand, 0.5)
+        ours, theirs = study.study.trials
+    finally:
+        monkeypatch.undo()
+        time.tzset()
+    assert (ours.number, theirs.number) == (0, 1)
+    assert started <= ours.datetime_start <= ours.datetime_complete <= theirs.datetime_start
+    assert (ours.params, ours.value) == ({"width": 4}, dummy_score({"width": 4}))
+    assert ours.intermediate_values == {8: 0.25}
 
 
 def test_tpe_moves_towards_better_scores():
@@ -199,6 +218,15 @@ def test_a_broken_worker_stops_and_leaves_the_study_to_others(sqlite_url, new_st
         serve(study, crash)
     assert states(study) == ["FAIL"] * failed + ["WAITING"]
     assert len(serve(study)) == 10
+
+
+def test_a_score_that_is_no_number_fails_its_trial(sqlite_url, new_study):
+    study = new_study(sqlite_url, in_order(1, 2, race={"8": 1}))
+    serve(
+        study,
+        lambda params, *_: params["width"] == 1 and Result(State.WAITING, float("nan"), 1, 0, members=8),
+    )
+    assert states(study) == ["FAIL", "COMPLETE"]
 
 
 def test_an_endless_space_is_given_up_when_every_trial_fails(sqlite_url, new_study):
