@@ -60,8 +60,8 @@ class Entry:
 
     @property
     def optuna_state(self) -> str:
-        """A paused trial stays running there, since anyone's `ask()` would take a waiting one."""
-        return State.RUNNING if self.paused else self.state
+        """While a worker keeps a paused trial it is running there, or anyone's `ask()` would take it."""
+        return State.RUNNING if self.paused and self.worker else self.state
 
 
 class Leg(NamedTuple):

@@ -106,7 +106,11 @@ def _correlation_figure(stored: StudyRecord) -> go.Figure | None:
 def _card(figure: go.Figure, title: str, caption: str, gap: int) -> go.Figure:
     lines = [plain(line) for line in textwrap.wrap(caption, CARD_LETTERS)]
     subtitle = {"text": "<br>".join(lines), "font": {"size": 12, "color": MUTED}}
-    heading = {"text": f"<b>{plain(title)}</b>", "font": {"size": 16}, "subtitle": subtitle}
+    heading: dict[str, object] = {
+        "text": f"<b>{plain(title)}</b>",
+        "font": {"size": 16},
+        "subtitle": subtitle,
+    }
     heading |= {"x": 0.03, "xref": "container", "y": 1 - 26 / CARD_HEIGHT}
     margin = {"l": 55, "r": 15, "b": 50, "t": 48 + 16 * len(lines) + gap}
     return figure.update_layout(width=None, height=CARD_HEIGHT, title=heading, margin=margin)

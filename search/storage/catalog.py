@@ -225,7 +225,7 @@ def _insert(
 ) -> None:
     study_id = uuid.uuid4().hex
     with quiet_optuna():
-        direction = "maximize" if spec.objective == "oob_r2" else "minimize"
+        direction: Any = "maximize" if spec.objective == "oob_r2" else "minimize"
         study = optuna.create_study(storage=database.optuna, study_name=name, direction=direction)
         study.set_metric_names([spec.metric])
     about = _about(dataset)

@@ -55,8 +55,12 @@ def partial_blobs(number: int) -> tuple[str, str]:
     return f"partial model {number}", f"partial outcomes {number}"
 
 
+def whole_blobs(number: int) -> tuple[str, str]:
+    return model_blob(number), outcomes_blob(number)
+
+
 def trial_blobs(number: int) -> list[str]:
-    return [model_blob(number), outcomes_blob(number), *partial_blobs(number)]
+    return [*whole_blobs(number), *partial_blobs(number)]
 
 
 class StudyRecord:

@@ -88,10 +88,8 @@ class Space:
         axis: Any = self.distributions.get(name) or CategoricalDistribution([value])
         if isinstance(axis, CategoricalDistribution) and all(map(_is_number, axis.choices)):
             numbers: Any = axis.choices
-            low, high, whole = min(numbers), max(numbers), isinstance(getattr(Settings, name), int)
-            axis = (IntDistribution if whole else FloatDistribution)(
-                low, high, log=0 < _LOG_RATIO * low <= high
-            )
+            kind: Any = IntDistribution if isinstance(getattr(Settings, name), int) else FloatDistribution
+            axis = kind(min(numbers), max(numbers), log=0 < _LOG_RATIO * min(numbers) <= max(numbers))
         if _holds(axis, value):
             return axis
         # Optuna lets a range grow from trial to trial, but not change its kind.

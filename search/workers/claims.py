@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from optuna.trial import TrialState
@@ -16,7 +17,7 @@ from sqlalchemy import Connection
 from ...data.errors import InputError, StarnetError
 from ..errors import ClaimLost
 from ..storage.blobs import delete_blobs, write_blob
-from ..storage.record import StudyRecord, model_blob, outcomes_blob, partial_blobs, trial_blobs
+from ..storage.record import StudyRecord, partial_blobs, trial_blobs, whole_blobs
 from ..storage.trials import put_attributes, put_params, put_stages
 from ..strategy.budget import Budget
 from ..strategy.proposals import Proposer, SampleFirst
@@ -45,17 +46,14 @@ class Claims:
 
         In a `hurry`, the best paused trial is trained to the end.
         """
+        choose = partial(self._choose, proposer=proposer, hurry=hurry)
         while True:
             try:
-                entry = self._database.write(
-                    lambda c: self._choose(c, proposer, hurry), self._study.id, flush=False
-                )
+                entry = self._database.write(choose, self._study.id, flush=False)
                 break
             except SampleFirst as wanted:
                 entries, room = wanted.args
-                proposer.sample(
-                    entries, room, self._hints() if len(entries) < len(self._study.trials.ids) else []
-                )
+                proposer.sample(entries, room, self._hints(entries))
             except ClaimLost:  # a trial was changed by hand since it was read
                 pass
         self._stages, self._written = {}, time.monotonic()
@@ -80,7 +78,7 @@ class Claims:
 
     def finish(self, entry: Entry, result: Result) -> None:
         """Record the result, with the model if it is paused or ranks among the best."""
-        study, objective = self._study, self._study.spec.objective
+        study, objective, keep = self._study, self._study.spec.objective, self._study.spec.keep_models
         outcome = {name: getattr(result, name) for name in ("state", "score", "work", "seconds", "members")}
         attributes = {"seconds": result.seconds, **result.attributes}
         value = result.score if objective == "oob_r2" else attributes.get(objective, math.nan)
@@ -89,23 +87,21 @@ class Claims:
         if objective != "oob_r2":
             outcome["loss"], attributes["oob_r2"] = value, result.score
             self._stages = {result.members: value} if result.state == State.WAITING else {}
-        keep, merit = study.spec.keep_models, replace(entry, **outcome).merit
+        outcome["worker"] = entry.worker if result.state == State.WAITING else None
         # Most trials cannot be among the best, whatever has finished since they began.
-        contends = sum(other.state == State.COMPLETE and other.merit > merit for other in self._seen) < keep
+        contends = replace(entry, **outcome) in ranked([*self._seen, replace(entry, **outcome)])[:keep]
 
         def record(connection: Connection) -> None:
             others = study.read(connection)[1] if contends else []
-            done = self._change(connection, entry, attributes, self._stages, worker=None, **outcome)
-            stale, names = trial_blobs(entry.number), partial_blobs(entry.number) if done.paused else None
+            done = self._change(connection, entry, attributes, self._stages, **outcome)
             order = [other.number for other in ranked([*others, done])] if contends else []
+            stale, names = trial_blobs(entry.number), partial_blobs(entry.number) if done.paused else ()
             if entry.number in order[:keep]:
-                names = model_blob(entry.number), outcomes_blob(entry.number)
+                names = whole_blobs(entry.number)
                 # Not only the next, since workers that finish together do not see each other's models.
-                stale += [
-                    f(number) for number in order[keep : keep + 64] for f in (model_blob, outcomes_blob)
-                ]
+                stale += [name for number in order[keep : keep + 64] for name in whole_blobs(number)]
             delete_blobs(connection, study.id, stale)
-            for name, content in zip(names or (), (result.model, result.outcomes), strict=False):
+            for name, content in zip(names, (result.model, result.outcomes), strict=False):
                 write_blob(connection, study.id, name, content or b"")
 
         try:
@@ -131,7 +127,7 @@ class Claims:
     def hand_back(self, connection: Connection, group: str) -> None:
         """Leave what the workers of `group` hold for the next. That does not count against the trials."""
         for entry in self._study.read(connection)[1]:
-            if entry.state == State.RUNNING and str(entry.worker).startswith(group):
+            if entry.open and entry.worker and entry.worker.startswith(group):
                 with suppress(ClaimLost):
                     self._change(connection, entry, state=State.WAITING, worker=None)
 
@@ -144,10 +140,11 @@ class Claims:
             if row.closer is not None and row.closer not in alive:
                 self._study.update(connection, ended_at=None, closer=None)
             for entry in entries:
-                if entry.state == State.RUNNING and entry.worker not in alive:
-                    self._record_failure(
-                        connection, entry, "Its worker died or stopped answering.", retry=True
-                    )
+                if entry.paused and entry.worker not in alive:
+                    with suppress(ClaimLost):
+                        self._change(connection, entry, worker=self._heartbeat.id)
+                elif entry.state == State.RUNNING and entry.worker not in alive:
+                    self._record_failure(connection, entry, "Its worker died or stopped answering.", True)
             return len(alive)
 
         return self._database.write(take_back, flush=False)
@@ -158,9 +155,8 @@ class Claims:
         self.closing = row.closer == me
         if row.finished or self._heartbeat.stopping.is_set():
             return None
-        if (
-            entry := self._next(connection, proposer, Budget(row.max_trials, row.max_work), hurry)
-        ) is not None:
+        entry = self._next(connection, proposer, Budget(row.max_trials, row.max_work), hurry)
+        if entry is not None:
             if row.ended_at is not None:
                 study.update(connection, ended_at=None, closer=None)
         elif row.closer is None and not any(other.open for other in self._seen):
@@ -190,10 +186,8 @@ class Claims:
         entries = [entry for entry in entries if entry not in waiting]
         while any(heat := next_heat(self._study.spec, entries)):
             for entry in heat.eliminated:
-                self._change(connection, entry, state=State.PRUNED)
-                if (
-                    next_stage(self._study.spec, entry.members) is not None
-                ):  # a finalist's stay, for the blend
+                self._change(connection, entry, state=State.PRUNED, worker=None)
+                if next_stage(self._study.spec, entry.members):  # a finalist's members stay, for the blend
                     delete_blobs(connection, self._study.id, partial_blobs(entry.number))
             if heat.promoted:
                 return self._change(connection, heat.promoted[0], **claim)
@@ -216,27 +210,30 @@ class Claims:
         try:
             params = proposer.fill_in(trial.system_attrs.get("fixed_params", {}) | trial.params, self._seen)
         except InputError as error:
-            return self._record_failure(connection, entry, str(error), retry=False)
+            self._record_failure(connection, entry, str(error), retry=False)
+            return None
         put_params(connection, trial_id, params, self._study.spec.axes.recorded(params))
-        settings = {"configuration": configuration_key(params), "work": proposer.cost(params)}
+        settings: dict[str, Any] = {"configuration": configuration_key(params), "work": proposer.cost(params)}
         return self._change(connection, entry, state=State.RUNNING, worker=self._heartbeat.id, **settings)
 
-    def _hints(self) -> list[Entry]:
+    def _hints(self, entries: list[Entry]) -> list[Entry]:
         """Trials added by hand steer the sampler, as in any Optuna study, and nothing else."""
-        value = "score" if self._study.spec.objective == "oob_r2" else "loss"
-        complete = [trial for trial in self._study.added_by_hand() if trial.state == TrialState.COMPLETE]
-        return [
-            replace(Entry(t.number, configuration_key(t.params), State.COMPLETE, None), **{value: t.value})
-            for t in complete
-        ]
+        study, minimised = self._study, self._study.spec.objective != "oob_r2"
+        hints = []
+        for trial in study.added_by_hand() if len(entries) < len(study.trials.ids) else []:
+            if trial.state == TrialState.COMPLETE:
+                hint = Entry(trial.number, configuration_key(trial.params), State.COMPLETE, None)
+                hints.append(
+                    replace(hint, loss=trial.value) if minimised else replace(hint, score=trial.value)
+                )
+        return hints
 
-    def _record_failure(self, connection: Connection, entry: Entry, reason: str, retry: bool) -> Any:
+    def _record_failure(self, connection: Connection, entry: Entry, reason: str, retry: bool) -> None:
         again = retry and entry.failures + 1 < MAX_FAILURES
-        changes = {"state": State.WAITING if again else State.FAIL, "failures": entry.failures + 1}
+        state, attributes = (State.WAITING, {}) if again else (State.FAIL, {"failure": reason})
+        failure: dict[str, Any] = {"state": state, "failures": entry.failures + 1, "reason": reason}
         with suppress(ClaimLost):
-            self._change(
-                connection, entry, {} if again else {"failure": reason}, worker=None, reason=reason, **changes
-            )
+            self._change(connection, entry, attributes, worker=None, **failure)
 
     def _lock(self, connection: Connection, entry: Entry) -> int:
         if (trial_id := self._study.trials.lock(connection, entry)) is None:

@@ -156,6 +156,21 @@ def test_a_user_s_ask_leaves_paused_trials_alone_and_a_value_told_by_hand_is_no_
     assert finished(study)
 
 
+def test_a_race_that_is_stopped_leaves_nothing_running_and_resumes_as_it_would_have(url, new_study):
+    def interrupt(leg, _):
+        if leg.entry.members:
+            raise KeyboardInterrupt
+
+    spec = Spec(SPACE, race={"8": 3, "24": 1}, budget={"trials": 5})
+    in_one_go, study = serve(new_study(url, spec, "in one go")), new_study(url, spec)
+    with pytest.raises(KeyboardInterrupt):
+        serve(study, interrupt)
+    assert sorted(trial.state.name for trial in study.study.trials) == ["PRUNED"] * 2 + ["WAITING"] * 3
+    assert [(leg.entry.number, leg.pause_at) for leg in serve(study)] == [
+        (leg.entry.number, leg.pause_at) for leg in in_one_go[5:]
+    ]
+
+
 def test_a_copy_is_a_study_of_its_own(url, new_study):
     serve(original := new_study(url, Spec(SPACE), trials=4))
     copy(original, "copy")
