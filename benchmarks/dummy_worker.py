@@ -62,6 +62,7 @@ class DummyObjective:
                 "key": configuration_key(params),
                 "pid": os.getpid(),
                 "time": time.time(),
+                "cpu": time.process_time(),
             }
             with self._log.open("a") as log:
                 log.write(json.dumps(record) + "\n")

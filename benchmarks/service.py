@@ -36,22 +36,22 @@ def new_study(url: str, trials: int, sampler: str = "grid") -> StoredStudy:
 
 
 def trial_gaps(study: StoredStudy) -> np.ndarray:
-    """Seconds from each instant trial's start to the next one's, which is all coordination."""
+    """Seconds and the worker's CPU seconds from each instant trial's start to the next: all coordination."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         with Worker(study.database, lambda _: DummyObjective(log=log, stages=True)).running() as worker:
             worker.serve([study])
-        return np.diff([record["time"] for record in read_log(log, "start")])
+        return np.diff([(record["time"], record["cpu"]) for record in read_log(log, "start")], axis=0)
 
 
 def coordination(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:
-    trials = 300 if quick else 2000
+    trials, shown = 300 if quick else 2000, "{:.0f} ms ({:.0f} ms of CPU)"
     for name, new_url in databases.items():
         for sampler in ("grid", "tpe"):
             gaps = 1000 * trial_gaps(new_study(new_url(), trials, sampler))
             what = f"Coordination a trial, {name}, {sampler}"
-            yield f"{what}, first 216", f"{gaps[:215].mean():.0f} ms", "50 ms"
-            yield f"{what}, last 100 of {trials:,}", f"{gaps[-100:].mean():.0f} ms", "100 ms"
+            yield f"{what}, first 216", shown.format(*gaps[:215].mean(axis=0)), "50 ms"
+            yield f"{what}, last 100 of {trials:,}", shown.format(*gaps[-100:].mean(axis=0)), "100 ms"
 
 
 def scaling(databases: dict[str, NewUrl], quick: bool) -> Iterator[Row]:

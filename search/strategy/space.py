@@ -17,6 +17,7 @@ Params = dict[str, Any]
 MAX_GRID = 100_000
 SETTING_NAMES = [field.name for field in dataclasses.fields(Settings)]
 
+_RANGES: dict[bool, Any] = {True: IntDistribution, False: FloatDistribution}  # by whether it is whole
 _LOG_RATIO = 16  # a list whose ends are this far apart is plotted on a log scale
 
 
@@ -88,7 +89,7 @@ class Space:
         axis: Any = self.distributions.get(name) or CategoricalDistribution([value])
         if isinstance(axis, CategoricalDistribution) and all(map(_is_number, axis.choices)):
             numbers: Any = axis.choices
-            kind: Any = IntDistribution if isinstance(getattr(Settings, name), int) else FloatDistribution
+            kind = _RANGES[isinstance(getattr(Settings, name), int)]
             axis = kind(min(numbers), max(numbers), log=0 < _LOG_RATIO * min(numbers) <= max(numbers))
         if _holds(axis, value):
             return axis
@@ -108,7 +109,7 @@ def _distribution(name: str, axis: Any) -> BaseDistribution:
     if isinstance(axis, Mapping) and {"low", "high"} <= set(axis) <= {"low", "high", "log", "step"}:
         whole = isinstance(axis["low"], int) and isinstance(axis["high"], int)
         try:
-            return (IntDistribution if whole else FloatDistribution)(**axis)
+            return _RANGES[whole](**axis)
         except (TypeError, ValueError) as error:
             raise InputError(f"The range of {name} cannot be used: {error}") from None
     raise InputError(

@@ -58,7 +58,7 @@ def test_the_first_model_and_database_open_whole(sqlite_url):
     stored = open_study(sqlite_url, "kept")
     assert len(stored.entries()) == len(stored.study.trials) == 3
     assert_predicts_as_it_did(stored.model(), recorded)
-    assert write_report(stored, "report.html").answer.effect.low > 0
+    assert write_report(stored, "report.html").comparisons[0].effect.low > 0
 
 
 @pytest.mark.parametrize("kind", ["tempered", "boosted", "clustered"])

@@ -5,6 +5,7 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import psutil
 import pytest
 from distributed import Client, LocalCluster
@@ -14,11 +15,12 @@ from starnet.search import open_studies, run_studies
 from starnet.search.status import read_status
 from starnet.search.storage.blobs import delete_blobs, write_blob
 
+LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    with LocalCluster(n_workers=2, **LOCAL) as cluster:
         yield cluster
 
 
@@ -54,6 +56,24 @@ def test_ctrl_c_stops_the_cluster_s_workers_and_hands_back_their_trials(
     assert [(entry.state, entry.failures) for entry in study.entries()] == [("WAITING", 0)] * 2
     assert not any(psutil.pid_exists(worker.pid) for worker in started)
     wait_until(lambda: not any("starnet" in str(key) for key in list(cluster.scheduler.tasks)))
+
+
+def test_a_killed_worker_is_started_again_and_all_stop_with_the_scheduler(
+    sqlite_url, new_study, wait_until, monkeypatch
+):
+    monkeypatch.setattr("starnet.search.workers.cluster.CONNECT_SECONDS", 3)
+    study = new_study(sqlite_url, steps=10_000_000, trials=4)
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "3s"})
+    with impatient, LocalCluster(n_workers=1, **LOCAL) as own, ThreadPoolExecutor() as elsewhere:
+        search = elsewhere.submit(run_studies, open_studies(sqlite_url), scheduler=own.scheduler_address)
+        [first] = wait_until(lambda: workers(study))
+        os.kill(first.pid, signal.SIGKILL)
+        [second] = wait_until(lambda: [worker for worker in workers(study) if worker.pid != first.pid])
+        own.sync(own.scheduler.close)
+        with pytest.raises(StarnetError, match="scheduler was lost"):
+            search.result()
+    wait_until(lambda: not psutil.pid_exists(second.pid))
+    assert [(entry.state, entry.failures) for entry in study.entries()] == [("WAITING", 1)]
 
 
 def test_the_workers_errors_are_reported_without_the_password(cluster, postgres, new_study, caplog):
