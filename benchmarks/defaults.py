@@ -1,7 +1,6 @@
 """How `STARNetSearch()` behaves beyond PEHE: `python -m benchmarks.defaults [--only PART ...]`.
 
 tables: held-out R² on real tables (from STARNET_DATA), beside a linear model and gradient boosting.
-flat: the effects' spread where the truth has none, and interval coverage where it has little.
 invariance: PEHE after changing units, adding an outlier or changing the seed.
 pruning: PEHE with and without it.
 """
@@ -19,7 +18,6 @@ from sklearn.preprocessing import StandardScaler
 
 from starnet.data.errors import DataWarning
 from starnet.data.sources.registry import SOURCES
-from starnet.data.sources.simulators import simulate_split
 from starnet.data.sources.split import Split
 from starnet.models.metrics import pehe
 from starnet.search import STARNetSearch
@@ -52,27 +50,6 @@ def tables(_: argparse.Namespace) -> Rows:
 
 def fitted(split: Split, **options: object) -> STARNetSearch:
     return STARNetSearch(**options).fit(split.x, split.y, treatment=split.treated.astype(int))
-
-
-def flat(_: argparse.Namespace) -> Rows:
-    yield ["family", "runs", "spread under 1%", "over 5%", "largest", "95% coverage", "interval width"]
-    for family, seeds in {"constant": range(1, 21), "null": range(21, 41), "weak": range(1, 6)}.items():
-        results = []
-        for seed in seeds:
-            split = simulate_split(family, rows=2000, columns=10, seed=seed)
-            search, truth = fitted(split), split.truth["effect"]
-            low, high = search.effect_interval(split.test_x)
-            spread = search.effect(split.test_x).std() / split.y.std()
-            results.append((spread, np.mean((low <= truth) & (truth <= high)), np.mean(high - low)))
-        spreads, coverage, width = np.transpose(results)
-        counts = (len(seeds), np.sum(spreads < 0.01), np.sum(spreads > 0.05))
-        yield [
-            family,
-            *map(str, counts),
-            f"{spreads.max():.1%}",
-            f"{coverage.mean():.1%}",
-            f"{width.mean():.2f}",
-        ]
 
 
 def score(split: Split, **options: object) -> float:
@@ -110,7 +87,7 @@ def pruning(_: argparse.Namespace) -> Rows:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     warnings.simplefilter("ignore", DataWarning)
-    print_tables(parser, tables, flat, invariance, pruning)
+    print_tables(parser, tables, invariance, pruning)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-# grf's causal forest at its defaults, on one thread. Usage: Rscript grf.R FOLDER FEATURES
+# grf's causal forest at its defaults, on one thread; with more than two arms, its multi-arm forest.
+# Usage: Rscript grf.R FOLDER FEATURES
 # FOLDER holds train.bin (features, arm, outcome) and test.bin (features), as rows of doubles.
 arguments <- commandArgs(trailingOnly = TRUE)
 features <- as.integer(arguments[2])
@@ -12,7 +13,9 @@ invisible(loadNamespace("grf"))
 
 started <- proc.time()
 x <- train[, seq_len(features), drop = FALSE]
-forest <- grf::causal_forest(x, train[, features + 2], train[, features + 1], num.threads = 1, seed = 0)
+arm <- train[, features + 1]
+fit <- if (max(arm) > 1) grf::multi_arm_causal_forest else grf::causal_forest
+forest <- fit(x, train[, features + 2], if (max(arm) > 1) factor(arm) else arm, num.threads = 1, seed = 0)
 found <- predict(forest, test, estimate.variance = TRUE, num.threads = 1)
 seconds <- sum((proc.time() - started)[c("user.self", "sys.self")])
 writeBin(c(seconds, found$predictions, sqrt(found$variance.estimates)), file.path(arguments[1], "found.bin"))

@@ -110,14 +110,14 @@ def bcf(dataset: Dataset) -> Effects:
 
 
 def grf(dataset: Dataset) -> Effects:
-    """R's causal forest. It needs `Rscript` on the PATH, with grf installed; R's start-up is not counted."""
+    """R's causal forest, from `Rscript` on the PATH. R's start-up is not counted. Effects go row by row."""
     x, treated, test_x = _arrays(dataset)
     with tempfile.TemporaryDirectory() as folder:
         np.column_stack([x, treated, dataset.y]).tofile(Path(folder, "train.bin"))
         test_x.tofile(Path(folder, "test.bin"))
         subprocess.run(["Rscript", Path(__file__).with_name("grf.R"), folder, str(x.shape[1])], check=True)
         found = np.fromfile(Path(folder, "found.bin"))
-    effect, error = found[1:].reshape(2, -1)
+    effect, error = found[1:].reshape(2, -1, len(test_x)).transpose(0, 2, 1).reshape(2, -1)
     return Effects(effect, (effect - 1.96 * error, effect + 1.96 * error), found[0])
 
 
@@ -143,7 +143,7 @@ PEERS = {
 
 
 def _arrays(dataset: Dataset) -> tuple[np.ndarray, ...]:
-    return tuple(values.astype(np.float64) for values in (dataset.x, dataset.treated, dataset.test.x))
+    return tuple(values.astype(np.float64) for values in (dataset.x, dataset.arm, dataset.test.x))
 
 
 def _econml_effects(estimator, dataset: Dataset) -> Effects:

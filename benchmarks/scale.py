@@ -1,7 +1,7 @@
 """Time and peak memory of the commands on real and large tables: `python -m benchmarks.scale`.
 
 real: the default search and the report on NHEFS and Hillstrom, from STARNET_DATA.
-simulated: the same from a large CSV file and from a tenth of it, and `predict` with 100 members of 2 x 16.
+simulated: the same from a large CSV file and from a tenth of it, and `predict` on its rows.
 forest: EconML's causal forest on the same simulation, at about the most rows that it fits in 15 minutes.
 reading: `status` and `trials` on a study of 2,000 trials.
 """
@@ -59,22 +59,17 @@ def real(_: argparse.Namespace) -> Rows:
 
 
 def write_inputs(folder: str, rows: int) -> None:
-    from starnet.models import BaggedSTARNet
-
-    test = simulate_table(FAMILY, TEST_ROWS, COLUMNS, seed=2)
-    write_table(test, Path(folder, "test.csv"))
+    write_table(simulate_table(FAMILY, TEST_ROWS, COLUMNS, seed=2), Path(folder, "test.csv"))
     write_table(simulate_table(FAMILY, rows, COLUMNS, seed=1), Path(folder, "table.csv"))
-    bag = BaggedSTARNet(layers=2, width=16, l1=1, steps=20)  # `l1` adds the members for intervals
-    bag.fit(test.iloc[:, :COLUMNS], test.outcome, treatment=test.treated).save(Path(folder, "2x16.starnet"))
 
 
 def simulated(args: argparse.Namespace) -> Rows:
     yield ["rows", "search", "report", "predict", "test PEHE"]
     for rows, folder in empty_folders([args.rows // 10, args.rows]):
         in_own_process(write_inputs, str(folder), rows)
-        commands = (SEARCH_SIMULATED, "report", "predict 2x16.starnet table.csv --out effects.csv")
-        usages = [str(starnet(command, folder)) for command in commands]
+        usages = [str(starnet(command, folder)) for command in (SEARCH_SIMULATED, "report")]
         starnet("export --out best.starnet", folder)
+        usages.append(str(starnet("predict best.starnet table.csv --out effects.csv", folder)))
         starnet("predict best.starnet test.csv --out scored.csv", folder)
         scored = pd.read_csv(folder / "scored.csv")
         yield [f"{rows:,}", *usages, f"{pehe(scored.effect, scored.true_effect):.3f}"]

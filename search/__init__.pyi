@@ -8,4 +8,5 @@ from .stored import open_study as open_study
 from .strategy.config import load_config as load_config
 from .strategy.config import load_preset as load_preset
 from .strategy.spec import Spec as Spec
+from .user_objective import STARNetObjective as STARNetObjective
 from .workers.pool import run_studies as run_studies

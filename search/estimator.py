@@ -29,19 +29,22 @@ from .workers.pool import check_resources, run_studies
 
 @dataclass(repr=False, eq=False)
 class STARNetSearch(Results, BaseEstimator):
-    """Searches for the bagged STARNet with the best out-of-bag R², and answers from that bag.
+    """Searches for the bagged STARNets with the best out-of-bag R², and answers from them.
 
     Parameters
     ----------
-    preset : "auto", "paper" or "paper-fast".
+    preset : "auto", "thorough", "paper" or "paper-fast".
     config : a TOML file in a preset's form, or a `Spec`, used in place of the preset.
     storage : a database URL, where the search can be resumed and shared. None leaves no file behind.
     study_name : the study's name there. By default, other data or settings get a name of their own.
     n_trials : completed or pruned trials, in place of the preset's budget.
     n_members, steps : networks in each bag and training steps for each, in place of the preset's.
     pruning : False trains every trial to the end.
+    sampler : the name of one of Optuna's samplers, in place of the preset's.
+    objective : a trial's value, in place of the preset's: "oob_r2", "r_loss" or "dr_loss".
     timeout : seconds after which the search ends with the best model so far.
     workers : processes that train trials at the same time, sharing `n_jobs` cores (-1: all).
+    scheduler : a Dask cluster, client or address, which runs the workers. Other machines need PostgreSQL.
     device : "cpu" or "cuda".
     random_state : fixes bags, weights and proposals. None takes the preset's seed, which is 0 unless set.
     verbose : show progress on standard error.
@@ -64,8 +67,11 @@ class STARNetSearch(Results, BaseEstimator):
     n_members: int | None = None
     steps: int | None = None
     pruning: bool = True
+    sampler: str | None = None
+    objective: str | None = None
     timeout: float | None = None
     workers: int = 1
+    scheduler: Any = None
     n_jobs: int = -1
     device: str = "cpu"
     random_state: int | None = None
@@ -116,6 +122,7 @@ class STARNetSearch(Results, BaseEstimator):
                     "workers": self.workers,
                     "n_jobs": self.n_jobs,
                     "device": self.device,
+                    "scheduler": self.scheduler,
                 }
                 run_studies([stored], **resources, timeout=self.timeout, on_progress=on_progress)
             snapshot = Snapshot(stored)
@@ -141,6 +148,8 @@ class STARNetSearch(Results, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds no password and no connection. Unpickled, the search has a copy of its trials."""
         state = dict(BaseEstimator.__getstate__(self._without_password()))
+        if not isinstance(self.scheduler, str):
+            state["scheduler"] = None
         if "snapshot_" in state:
             state["snapshot_"] = snapshot = copy.copy(self.snapshot_)
             snapshot.study = self._trials
@@ -152,7 +161,7 @@ class STARNetSearch(Results, BaseEstimator):
         return twin
 
     def _spec(self) -> Spec:
-        check_resources(self.workers, self.n_jobs, self.timeout, self.device)
+        check_resources(self.workers, self.n_jobs, self.timeout, self.device, self.scheduler)
         if self.config is not None and self.preset != "auto":
             raise InputError("Give a preset or a config, not both.")
         if self.config is None:
@@ -167,6 +176,8 @@ class STARNetSearch(Results, BaseEstimator):
             steps=self.steps,
             seed=self.random_state,
             pruning=self.pruning,
+            sampler=self.sampler,
+            objective=self.objective,
         )
 
     @contextmanager
@@ -176,7 +187,7 @@ class STARNetSearch(Results, BaseEstimator):
             if url is None:  # a file all the same, since workers are processes
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="starnet-"))
                 url = f"sqlite:///{Path(folder, 'search.db')}"
-            yield stack.enter_context(Database(url, create=True))
+            yield stack.enter_context(Database(url, create=True, temporary=self.storage is None))
 
 
 def _in_memory(study: optuna.Study) -> optuna.Study:

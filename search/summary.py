@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from optuna.trial import FrozenTrial
 
 from ..models.inference.averages import NUMBERS
+from .answer import ANSWER_ATTRIBUTE
 from .stored import StoredStudy
 
 
 def study_result(study: StoredStudy) -> dict[str, Any]:
-    """The best trial, the average effect that it gives, and its test metrics where the truth is known."""
+    """The best trial, and the answer's average effect and, where the truth is known, test metrics."""
     best = study.best_trial()
     result = {
         "study": study.name,
@@ -28,7 +28,9 @@ def study_result(study: StoredStudy) -> dict[str, Any]:
         result |= {"arms": averages} if len(averages) > 1 else next(iter(averages.values()))
         if len(averages) > 1:
             result["note"] = f"The {len(averages)} intervals hold all together 95% of the time."
-    if metrics := _test_metrics(best):
+    # The answer's own scores, where it is not simply the best trial.
+    scores = study.study.user_attrs.get(ANSWER_ATTRIBUTE, best.user_attrs)
+    if metrics := {name.removeprefix("test_"): v for name, v in scores.items() if name.startswith("test_")}:
         result["test"] = metrics
     return result
 
@@ -52,7 +54,3 @@ def _averages(row: pd.Series) -> dict[str, Any]:
     if pd.notna(row["estimand"]):
         found[row["estimand"].lower()] = {name: float(row[name]) for name in NUMBERS}
     return found
-
-
-def _test_metrics(trial: FrozenTrial) -> dict[str, float]:
-    return {name.removeprefix("test_"): v for name, v in trial.user_attrs.items() if name.startswith("test_")}

@@ -129,3 +129,13 @@ def test_json_holds_only_what_overlap_supports(starnet, steepness, keys):
     [result] = records(starnet(f"search mine.csv {columns} --trials 1 --members 12 --steps 50 --json"))
     assert result["ate"] is None
     assert {"ato", "note"} & result.keys() == keys
+
+
+def test_the_printed_test_error_is_the_answer_s(starnet):
+    [result] = records(starnet("search demo --trials 3 --members 12 --steps 100 --json"))
+    study = open_study()
+    test = study.dataset().test
+    outcomes = study.model().fit_.model.predict(test.x).outcomes
+    assert result["test"]["pehe"] == pytest.approx(
+        np.sqrt(np.mean((np.diff(outcomes)[:, 0] - test.truth["effect"]) ** 2))
+    )
