@@ -76,8 +76,7 @@ def test_either_model_may_be_wrong():
     dataset, outcomes, _ = world()
     assert dataset.y[dataset.treated].mean() - dataset.y[~dataset.treated].mean() > 2.5
     assert average_effect(dataset, outcomes / 2).estimate == pytest.approx(1, abs=0.15)
-    wrong = exact_evidence(dataset, outcomes, np.full(3000, 0.5))
-    assert aipw(wrong, "ATE").estimate == pytest.approx(1, abs=0.15)
+    assert exact_effect(dataset, outcomes, 0.5).estimate == pytest.approx(1, abs=0.15)
 
 
 @pytest.mark.parametrize("estimand", ["ATE", "ATT", "ATO"])
