@@ -232,7 +232,14 @@ def _insert(
     for key in ("source", "realisation", "simulated"):  # for those who hold only the Optuna study
         study.set_user_attr(key, about[key])
     study.set_user_attr(tables.ID_ATTRIBUTE, study_id)
-    row = {"release": RELEASE, "fingerprint": fingerprint, "about": about, "spec": spec.to_json()}
+    row: dict[str, Any] = {
+        "release": RELEASE,
+        "fingerprint": fingerprint,
+        "about": about,
+        "spec": spec.to_json(),
+    }
+    budget = spec.budget_for(about["rows"], about["features"])
+    row |= {"max_trials": budget.trials, "max_work": budget.work}
     connection.execute(insert(tables.studies), {"study": study_id, "origin": study_id, **row})
 
 
@@ -269,12 +276,11 @@ def _set_budget(connection: Connection, study: StudyRecord, spec: Spec) -> str |
     )
     if old == new:
         return None
-    begun = bool(study.trials.read(connection))
     at_work = any(study.id in worker.studies for worker in live_workers(connection, study.database))
     if at_work and not row.finished and not new.covers(old):
         return f"{study.name} is running with a budget of {old}, which stays. Stop its workers to set {new}."
     study.update(connection, max_trials=new.trials, max_work=new.work, ended_at=None, closer=None)
-    cut = begun and not row.finished and not new.covers(old)
+    cut = not row.finished and not new.covers(old)
     return f"The budget of {study.name} changes from {old} to {new}." if cut else None
 
 

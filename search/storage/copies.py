@@ -2,9 +2,12 @@
 
 import json
 import uuid
+from contextlib import suppress
 
 from sqlalchemy import Connection, Row, insert, select, text
 
+from ...data.errors import InputError
+from ..strategy.budget import Budget
 from ..strategy.spec import Spec
 from . import tables
 from .blobs import blob_names, copy_blobs
@@ -47,7 +50,9 @@ def _copies(connection: Connection) -> list[tuple[Row, Row | None]]:
 
 def _adopt(connection: Connection, database: Database, copy: Row) -> None:
     row = database.optuna.get_study_system_attrs(copy.study_id)["starnet"]
-    budget = Spec(**json.loads(row["spec"])).budget_for(row["about"]["rows"], row["about"]["features"])
+    budget, about = Budget(), row["about"]
+    with suppress(InputError, TypeError):  # of a later release, which is said when the study is used
+        budget = Spec(**json.loads(row["spec"])).budget_for(about["rows"], about["features"])
     limits = {"max_trials": budget.trials, "max_work": budget.work}
     connection.execute(
         insert(tables.studies), {"study": copy.id, **limits, **{k: row[k] for k in tables.DESCRIPTION}}

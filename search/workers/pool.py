@@ -71,6 +71,7 @@ def run_studies(
     worker = Worker(
         database, objective, device=device, deadline=deadline, on_progress=on_progress, group=group
     )
+    worker.announce(studies)
     with worker.running(whole_group=group), ExitStack() as others:
         for cores in other_cores:
             others.enter_context(worker_process(replace(orders, cores=cores)))

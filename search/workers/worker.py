@@ -88,6 +88,10 @@ class Worker:
         self._heartbeat.stopping.set()
         hand_back(self._database, self._studies, whole_group or self._heartbeat.id)
 
+    def announce(self, studies: Sequence[StudyRecord]) -> None:
+        """Its lease names the studies that it serves, so that no other command cuts their budgets."""
+        self._studies, self._heartbeat.studies = studies, " ".join(study.id for study in studies)
+
     def serve(self, studies: Sequence[StudyRecord]) -> None:
         """Work until every study has finished. Others' trials are waited for, since their workers may die."""
         while studies := self.visit(studies):
@@ -95,8 +99,8 @@ class Worker:
 
     def visit(self, studies: Sequence[StudyRecord]) -> list[StudyRecord]:
         """Run every trial that can be claimed now, and return the studies that are not over."""
-        self._studies, remaining = studies, []
-        self._heartbeat.studies = " ".join(study.id for study in studies)
+        self.announce(studies)
+        remaining = []
         for place, study in enumerate(studies):
             now = time.time()
             self._move_on_at = now + (self._deadline - now) / (len(studies) - place)

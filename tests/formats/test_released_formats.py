@@ -3,15 +3,20 @@
 import gzip
 import os
 import signal
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psycopg
 import pytest
+from optuna.distributions import IntDistribution
 from sqlalchemy import create_engine, inspect
 
 from starnet.models import load_model
 from starnet.search import Spec, STARNetSearch, open_studies, open_study, run_studies
+from starnet.search.status import read_status
 from starnet.search.storage.url import parse_storage
 from starnet.studies import write_report
 
@@ -85,6 +90,16 @@ def test_a_migration_that_is_killed_changes_nothing_and_the_next_one_keeps_every
         assert study.dataset().fingerprint() == study.fingerprint
         assert_predicts_as_it_did(study, KINDS.get_group(study.name))
         assert study.average_effect().low > 0
+
+
+def test_a_budget_that_was_stored_as_a_numpy_integer_is_mended_and_axes_become_ordered(sqlite_url):
+    restore(sqlite_url, "kinds")
+    with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"))) as connection, connection:
+        connection.execute("UPDATE starnet_studies SET max_trials = ? WHERE max_trials = 4", [np.int64(4)])
+    study = open_study(sqlite_url, "unfinished")
+    assert read_status([study])[0].planned == 4
+    assert study.study.trials[0].distributions["width"] == IntDistribution(1, 64, log=True)
+    assert study.study.trials[0].params == study.entries()[0].params
 
 
 @pytest.mark.filterwarnings("ignore:Dropped")

@@ -14,6 +14,7 @@ from sqlalchemy import func, select, update
 from benchmarks.dummy_worker import DummyObjective
 from benchmarks.postgres_server import find_pgbouncer
 from starnet.data.errors import InputError, StarnetError
+from starnet.data.prepare import prepare
 from starnet.data.sources.registry import load_source
 from starnet.search import Database, delete_study, load_preset, open_studies, open_study, run_studies
 from starnet.search.errors import StorageError, StudyNotFound
@@ -185,6 +186,22 @@ def test_a_smaller_budget_does_not_cut_a_running_search_short(url, new_study, ca
         worker.serve([study])
     assert len(study.entries()) == 7
     assert "running with a budget of 5 trials, which stays" in caplog.text
+
+
+def test_a_smaller_budget_for_a_stopped_search_is_announced(sqlite_url, new_study, caplog):
+    new_study(sqlite_url)
+    assert len(run(new_study(sqlite_url, trials=2)).entries()) == 2
+    assert "changes from the whole space to 2 trials" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore::starnet.data.errors.DataWarning")
+def test_a_study_that_dropped_its_rows_with_no_outcome_resumes_with_them(sqlite_url, new_study):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    dataset = prepare(x[:, :1], np.where(np.arange(200) < 20, np.nan, x[:, 1]), x[:, 2] > 0)
+    before = run(new_study(sqlite_url, dataset=dataclasses.replace(dataset, unobserved=None), trials=1))
+    after = new_study(sqlite_url, dataset=dataset)
+    assert (after.id, len(after.entries()), len(after.dataset().unobserved.y)) == (before.id, 1, 20)
+    assert open_study(sqlite_url).fingerprint == dataset.fingerprint()
 
 
 def test_a_sql_ascii_database_keeps_any_text(postgres, new_study):

@@ -1,6 +1,7 @@
 """The commands, called in this process."""
 
 import json
+import re
 import statistics
 
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 from starnet.cli.main import main
 from starnet.models import load_model
 from starnet.search import open_studies, open_study
+from starnet.search.status import read_status
+from starnet.studies.dashboard_notes import note
 
 SEARCH = "search demo --preset paper-fast --members 6 --steps 10"
 
@@ -139,3 +142,26 @@ def test_the_printed_test_error_is_the_answer_s(starnet):
     assert result["test"]["pehe"] == pytest.approx(
         np.sqrt(np.mean((np.diff(outcomes)[:, 0] - test.truth["effect"]) ** 2))
     )
+
+
+def test_each_arm_s_effect_and_the_answer_s_trials_are_shown(starnet):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=450), "t": rng.choice(["none", "a", "b"], 450)})
+    table["y"] = table.x + table.t.map({"none": 0, "a": 2, "b": -3}) + rng.normal(size=450)
+    table.to_csv("mine.csv", index=False)
+    columns = "--treatment t --outcome y --covariates x --control none"
+    printed = starnet(f"search mine.csv {columns} --trials 3 --members 30 --steps 100")
+    effects = {arm: float(effect) for arm, effect in re.findall(r"ATE of '(\w)': (\S+)", printed)}
+    assert effects == pytest.approx({"a": 2, "b": -3}, abs=0.4)
+    assert "hold all together" in printed
+
+    study = open_study()
+    weights = {number: weight for number, weight in study.trial_weights_.items() if weight}
+    [answer] = [line for line in printed.splitlines() if "Answer:" in line]
+    assert answer in starnet("status").splitlines()
+    assert {row["number"]: row["weight"] for row in records(starnet("status --json"))[0]["answer"]} == weights
+    assert {
+        row["number"]: row["weight"] for row in records(starnet("trials --json")) if row["weight"]
+    } == weights
+    text = note(study, *read_status([study]))
+    assert f"{sum(table.t == 'none')} in none (the control), {sum(table.t == 'a')} in a" in text
