@@ -1,4 +1,4 @@
-"""One search over several arms, beside a search for each pair with the control, and grf's multi-arm forest."""
+"""One search over several arms, beside a search for each arm with the control, and grf."""
 
 import argparse
 import time

@@ -24,7 +24,11 @@ from starnet.data.io.files import replacing
 from starnet.data.prepare import prepare
 from starnet.data.sources.simulators import CONFOUNDED, FAMILIES
 from starnet.models.inference.analysis import Analysis, CrossFit
-from starnet.models.inference.heterogeneity import assess_heterogeneity, effects_by_quintile, targeting_curve
+from starnet.models.inference.variation.heterogeneity import (
+    assess_heterogeneity,
+    effects_by_quintile,
+    targeting_curve,
+)
 from starnet.studies.paper.plan import markdown_table
 
 SMALL_BAG = {"layers": 1, "width": 8, "l2": 3e-3, "n_members": 20, "steps": 300}

@@ -26,10 +26,10 @@ from .averages import (
 )
 from .evidence import Arms, Evidence
 from .groups import Refit, groups_of, values_of
-from .heterogeneity import MIN_UNITS_IN_ARM, assess_heterogeneity, effects_by_quintile
 from .intervals import simultaneous
 from .overlap import OverlapError, covariate_balance
-from .projection import best_linear_projection, effect_curve
+from .variation.heterogeneity import MIN_UNITS_IN_ARM, assess_heterogeneity, effects_by_quintile
+from .variation.projection import best_linear_projection, effect_curve
 
 
 class CrossFit:

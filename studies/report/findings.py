@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from ...data.encoding.labels import find_name
-from ...models.inference import heterogeneity
 from ...models.inference.aipw import AverageEffect
 from ...models.inference.analysis import CrossFit, contrasts
 from ...models.inference.averages import (
@@ -20,13 +19,14 @@ from ...models.inference.averages import (
     measures_table,
     supported_means,
 )
-from ...models.inference.drivers import effect_drivers
 from ...models.inference.evidence import Arms, Evidence
 from ...models.inference.groups import grouped, values_of
 from ...models.inference.intervals import Means, simultaneous
 from ...models.inference.overlap import Overlap, OverlapError, assess_overlap, covariate_balance
-from ...models.inference.projection import best_linear_projection, effect_curve
 from ...models.inference.sensitivity import Sensitivity, assess_sensitivity
+from ...models.inference.variation import heterogeneity
+from ...models.inference.variation.drivers import effect_drivers
+from ...models.inference.variation.projection import best_linear_projection, effect_curve
 
 LEVEL = 0.95
 MAX_DETAILED = 4  # comparisons

@@ -13,9 +13,9 @@ import plotly.graph_objects as go
 from ...data.encoding.labels import listing
 from ...data.errors import InputError
 from ...data.io.files import PathLike, replacing
-from ...models.inference.heterogeneity import MIN_UNITS_IN_ARM
 from ...models.inference.overlap import OverlapError
-from ...models.inference.projection import effect_curve
+from ...models.inference.variation.heterogeneity import MIN_UNITS_IN_ARM
+from ...models.inference.variation.projection import effect_curve
 from ...search.results import Results
 from ..decision.summary import decision_summary
 from ..export import images, printed

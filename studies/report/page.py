@@ -15,7 +15,7 @@ from plotly.offline import get_plotlyjs
 
 from ...data.encoding.columns import Column, NumberColumn
 from ...models.inference.aipw import ESTIMANDS
-from ...models.inference.heterogeneity import MIN_UNITS_IN_ARM
+from ...models.inference.variation.heterogeneity import MIN_UNITS_IN_ARM
 from ...search.results import Snapshot
 from . import figures
 from .findings import Comparison, Findings

@@ -14,10 +14,10 @@ from starnet.models.inference.aipw import AverageEffect, aipw
 from starnet.models.inference.analysis import Analysis, CrossFit
 from starnet.models.inference.averages import GroupMeans, effect_of
 from starnet.models.inference.evidence import Evidence
-from starnet.models.inference.heterogeneity import assess_heterogeneity
 from starnet.models.inference.overlap import OverlapError
-from starnet.models.inference.projection import best_linear_projection
 from starnet.models.inference.sensitivity import Benchmark, assess_sensitivity, e_value
+from starnet.models.inference.variation.heterogeneity import assess_heterogeneity
+from starnet.models.inference.variation.projection import best_linear_projection
 from starnet.models.nuisance.folds import assign_folds
 from starnet.models.nuisance.propensity import Propensity, estimate_propensity
 from starnet.studies.report.findings import Findings

@@ -13,14 +13,14 @@ import pandas as pd
 from scipy.interpolate import CubicSpline
 from scipy.special import stdtr
 
-from ...data.encoding.columns import MISSING
-from ...data.encoding.labels import listing
-from ...data.errors import InputError
-from ...data.limits import check_size
-from .averages import NUMBERS, supported_means
-from .evidence import Arms, Evidence
-from .groups import MAX_NUMERIC_GROUPS
-from .intervals import critical_value, satterthwaite
+from ....data.encoding.columns import MISSING
+from ....data.encoding.labels import listing
+from ....data.errors import InputError
+from ....data.limits import check_size
+from ..averages import NUMBERS, supported_means
+from ..evidence import Arms, Evidence
+from ..groups import MAX_NUMERIC_GROUPS
+from ..intervals import critical_value, satterthwaite
 
 _MAX_TERMS = 200
 _CURVE_POINTS = 31

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from ...data.encoding.columns import CategoryColumn
-from ..sampling import sample_rows
-from .evidence import Arms, Evidence
+from ....data.encoding.columns import CategoryColumn
+from ...sampling import sample_rows
+from ..evidence import Arms, Evidence
 from .heterogeneity import pair_residuals
 
 _BINS = 5

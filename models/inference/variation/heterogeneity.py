@@ -16,15 +16,15 @@ import pandas as pd
 from scipy.stats import rankdata
 from sklearn.linear_model import RidgeCV
 
-from ..nuisance.folds import assign_folds
-from ..nuisance.learners import boosted_trees, standardised, threads_for
-from ..sampling import sample_rows
-from .aipw import aipw, standard_error
-from .averages import GroupMeans, effect_of
-from .evidence import Arms, Evidence
-from .intervals import critical_value
-from .overlap import OverlapError
-from .r_learner import Residuals
+from ...nuisance.folds import assign_folds
+from ...nuisance.learners import boosted_trees, standardised, threads_for
+from ...sampling import sample_rows
+from ..aipw import aipw, standard_error
+from ..averages import GroupMeans, effect_of
+from ..evidence import Arms, Evidence
+from ..intervals import critical_value
+from ..overlap import OverlapError
+from ..r_learner import Residuals
 
 MIN_UNITS_IN_ARM = 25
 _FOLDS = 5

@@ -1,0 +1,1 @@
+"""How the effect varies: its tests, its drivers and its best linear projection."""
