@@ -186,43 +186,58 @@ def grf_forest(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
         return tuple(np.split(np.fromfile(Path(folder, "found.bin")), [len(dataset.y)]))
 
 
-def regret_run(seed: int) -> dict:
-    """Regrets over the outcome's spread: when treatment is free, and when it costs its average effect."""
+def decisions(effect: np.ndarray) -> dict[str, Terms]:
+    """The treatment is free, or else costs its average effect, which is when targeting matters most."""
+    better = "higher" if effect.mean() > 0 else "lower"
+    return {"free": Terms(better, (0, 0)), "costly": Terms(better, (0, abs(effect.mean())))}
+
+
+def true_gain(dataset: Dataset, terms: Terms, treated: np.ndarray) -> float:
+    return np.mean(treated * terms.gains(np.outer(dataset.test.truth["effect"], [0, 1]))[:, 1])
+
+
+def regret_of(dataset: Dataset, terms: Terms, treated: np.ndarray) -> float:
+    """Against the best arm for every row, over the outcome's spread."""
+    best = terms.gains(np.outer(dataset.test.truth["effect"], [0, 1])).max(axis=1).mean()
+    return (best - true_gain(dataset, terms, treated)) / dataset.y.std()
+
+
+def own_regret(seed: int) -> dict:
+    split, found = draw_problem(seed).split, {}
+    dataset = split.encode("random", seed, True)
+    search = STARNetSearch(n_jobs=1).fit_dataset(dataset)
+    for kind, terms in decisions(split.truth["effect"]).items():
+        for name, depth in (("tree", 2), ("model", None)):
+            rule = search.policy(terms.costs, None, depth, terms.better)
+            treated = rule.predict(split.test_x) == search.arms_[1]
+            found[f"{kind} {name}"] = regret_of(dataset, terms, treated)
+            found[f"{kind} {name} covers"] = covers(rule.gain.iloc[0], true_gain(dataset, terms, treated))
+        always = terms.gains(search.potential_outcomes(split.test_x)).argmax(axis=1)
+        found[f"{kind} model, always targeting"] = regret_of(dataset, terms, always)
+    return found
+
+
+def peer_regret(seed: int) -> dict:
+    """policytree's search is exhaustive, as is ours, so ours on grf's scores stands in for it."""
     from econml.policy import PolicyTree
 
-    split = draw_problem(seed).split
-    dataset, effect = split.encode("random", seed, True), split.truth["effect"]
-    search, (scores, forest), test = (
-        STARNetSearch(n_jobs=1).fit_dataset(dataset),
-        grf_forest(dataset),
-        dataset.test.x,
-    )
-    better, found = "higher" if effect.mean() > 0 else "lower", {}
+    dataset, found = draw_problem(seed).split.encode("random", seed, True), {}
+    (scores, forest), test, effect = grf_forest(dataset), dataset.test.x, dataset.test.truth["effect"]
 
     def exact_tree(x: np.ndarray, gains: np.ndarray, terms: Terms) -> np.ndarray:
         columns, rows = bin_columns(dataset.schema, x), np.arange(len(x))
         rule = Rule(terms, *best_tree(columns, rows, gains, np.ones(len(x)), 2, terms))
         return rule.assign(dataset.schema, test, None, np.ones(len(test))).arms
 
-    for kind, cost in {"free": 0.0, "costly": abs(effect.mean())}.items():
-        terms = Terms(better, (0, cost))
+    for kind, terms in decisions(effect).items():
         truth, noisy, predicted = (terms.gains(np.outer(one, [0, 1])) for one in (effect, scores, forest))
-        rules = {
-            "tree": search.policy(cost, None, 2, better),
-            "model": search.policy(cost, None, None, better),
-        }
-        arms = {name: rule.predict(split.test_x) == search.arms_[1] for name, rule in rules.items()} | {
+        arms = {
             "grf tree": exact_tree(dataset.x, noisy, terms),
             "EconML tree": PolicyTree(max_depth=2, random_state=0).fit(dataset.x, noisy).predict(test),
             "grf": predicted[:, 1] > 0,
             "best tree": exact_tree(test, truth, terms),
         }
-        gains = {name: np.mean(treated * truth[:, 1]) for name, treated in arms.items()}
-        found |= {
-            f"{kind} {name}": (truth.max(axis=1).mean() - gain) / dataset.y.std()
-            for name, gain in gains.items()
-        }
-        found |= {f"{kind} {name} covers": covers(rules[name].gain.iloc[0], gains[name]) for name in rules}
+        found |= {f"{kind} {name}": regret_of(dataset, terms, treated) for name, treated in arms.items()}
     return found
 
 
@@ -231,13 +246,11 @@ def regret(args: argparse.Namespace) -> Rows:
         rows, columns = draw_problem(seed).split.x.shape
         return rows <= MAX_ROWS and columns <= MAX_COLUMNS
 
-    seeds = islice(filter(is_small, count(UNTOUCHED)), args.problems)
-    runs = kept(args, ((seed,) for seed in seeds), regret_run)
+    seeds = [(seed,) for seed in islice(filter(is_small, count(UNTOUCHED)), args.problems)]
+    runs = kept(args, seeds, own_regret).join(kept(args, seeds, peer_regret))
     yield ["rule", "free", "costly", "over grf's tree (95% interval)", "gain covered"]
-    both = {
-        name: runs[[f"free {name}", f"costly {name}"]]
-        for name in ("tree", "model", "grf tree", "EconML tree", "grf", "best tree")
-    }
+    names = [name[5:] for name in runs if name.startswith("free ") and not name.endswith("covers")]
+    both = {name: runs[[f"free {name}", f"costly {name}"]] for name in names}
     resamples = np.random.default_rng(0).integers(len(runs), size=(2000, len(runs)))
     for name, regrets in both.items():
         own, peer = (one.sum(axis=1).to_numpy() for one in (regrets, both["grf tree"]))
@@ -273,8 +286,8 @@ def speed(_: argparse.Namespace) -> Rows:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, default=300)
-    parser.add_argument("--model-runs", type=int, default=200)
-    parser.add_argument("--tree-runs", type=int, default=40)
+    parser.add_argument("--model-runs", type=int, default=70)
+    parser.add_argument("--tree-runs", type=int, default=15)
     parser.add_argument("--problems", type=int, default=20)
     parser.add_argument("--results", type=Path, default=Path("build/decisions.jsonl"))
     warnings.simplefilter("ignore")

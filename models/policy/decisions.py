@@ -153,7 +153,7 @@ class Decisions(Evaluator, Analysis):
         depth : 1 to 3 for a tree that a person can follow; None for the model's own choice for each row.
         better : whether a "higher" or a "lower" outcome is wanted.
 
-        Unless targeting reliably beats the best single arm, the policy is that simple rule.
+        Unless targeting beats the best single arm on held-out rows, the policy is that simple rule.
         """
         fit = self.cross_fit()
         schema = fit.dataset.schema

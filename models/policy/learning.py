@@ -14,6 +14,9 @@ import pandas as pd
 from ...data.dataset import Dataset
 from ...data.errors import InputError
 from ..inference.analysis import CrossFit
+from ..inference.evidence import Evidence
+from ..inference.heterogeneity import assess_heterogeneity
+from ..inference.intervals import simultaneous
 from ..nuisance.folds import assign_folds
 from .allocation import Price, Terms
 from .estimates import Estimate, Sample
@@ -26,6 +29,8 @@ _FOLD_SEED = 7  # not the nuisances' folds
 _MAX_SMOOTHED_ROWS = 50_000
 _BLOCK_ROWS = 2048
 _MIN_UNITS = 10
+_MIN_CHANGED = 0.05  # the share of rows whose arm differs from the simple rule's
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -51,19 +56,17 @@ def recommend(
     table, schema, sample = fit.evidence.table, fit.dataset.schema, Sample.of(fit.evidence, level)
     notes, advantage = list(sample.notes), None
     rule, valuation = Rule.simple(sample, terms), Valuation.of(schema, sample, terms, None)
-    if (
-        min(len(pd.unique(fit.dataset.units[fit.dataset.arm == arm])) for arm in range(table.n_arms))
-        < _MIN_UNITS
-    ):
+    units = (pd.unique(fit.dataset.units[fit.dataset.arm == arm]) for arm in range(table.n_arms))
+    if min(map(len, units)) < _MIN_UNITS:
         notes.append(f"Targeting was not tried: it takes {_MIN_UNITS} rows or clusters in each arm.")
     else:
         targeted, chances = _targeted_rule(fit, terms, depth, n_jobs)
         held_out = Valuation.of(schema, sample, terms, chances[sample.rows])
         gain = Estimate(*held_out.gain.loc[SIMPLE])
         # Leaving a row out moves a flat model against it, so a loss here is no measure of anything.
-        if gain.estimate > 0 and not isinstance(targeted.tree, Leaf):
+        if gain.estimate > _ROUNDING * sample.scores.std() and not isinstance(targeted.tree, Leaf):
             advantage = gain
-        if advantage and advantage.low > 0:
+        if advantage and (advantage.low > 0 or _is_corroborated(fit.evidence, rule, chances, level)):
             rule, valuation = targeted, held_out
         if depth and len(schema.covariates) > MAX_COLUMNS:
             notes.append(
@@ -72,6 +75,20 @@ def recommend(
     given = rule.assign(schema, table.x, fit.evidence.predicted, table.weights).chances(table.n_arms)
     shares = np.average(given, axis=0, weights=table.weights)
     return Recommendation(rule, valuation, tuple(shares.tolist()), advantage, level, tuple(notes))
+
+
+def _is_corroborated(evidence: Evidence, simple: Rule, chances: np.ndarray, level: float) -> bool:
+    """Whether a gain that could be chance has other support: the rule matters, and the effect does vary.
+
+    The test for variation has far more power than the gain's interval, above all where weights are uneven.
+    """
+    table = evidence.table
+    mix = simple.assign(table.schema, table.x, None, table.weights).chances(table.n_arms)
+    if np.average(np.abs(chances - mix).sum(axis=1) / 2, weights=table.weights) < _MIN_CHANGED:
+        return False
+    each = simultaneous(level, table.n_arms - 1)
+    tests = (assess_heterogeneity(evidence, (arm, 0), each) for arm in range(1, table.n_arms))
+    return any(test is not None and test.varies for test in tests)
 
 
 def _targeted_rule(

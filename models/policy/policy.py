@@ -92,7 +92,9 @@ class Policy:
         found = self.recommendation
         simple = f"the best single arm ({found.valuation.simple})"
         if self.targets:
-            return f"On rows that did not choose it, this rule beats {simple} by {found.advantage}."
+            sure = found.advantage is not None and found.advantage.low > 0
+            doubt = "" if sure else " That alone could be chance, but the effect does vary between rows."
+            return f"On rows that did not choose it, this rule beats {simple} by {found.advantage}.{doubt}"
         doubt = f": its gain of {found.advantage} could be chance" if found.advantage else ""
         return f"Targeting does no better than this simple rule on held-out rows{doubt}."
 

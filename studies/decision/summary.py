@@ -57,7 +57,7 @@ def _decision(fit: CrossFit, better: str, stated: bool) -> Markup:
             _amount(schema, value, gain, "") for value in (gain.low, gain.estimate, gain.high)
         )
         return Markup(
-            "{} <b>choose the arm row by row</b>: that beats the best single arm by {}{} "
+            "{} <b>choose the arm row by row</b>: that beats the best single arm by an estimated {}{} "
             "(95% interval {} to {})."
         ).format(lead, middle, " percentage points" * schema.binary, low, high)
     best = found.shares.index(max(found.shares))

@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -64,3 +66,19 @@ def test_the_page_draws_offline_and_keeps_names_as_text(files):
         assert "<i>old</i>" in page.text_content("#gain-chart")
         assert "<b>call</b>" in page.inner_text("#policy")
         assert "better than chance" in page.inner_text("#ranking")
+
+
+@pytest.mark.skipif(not HILLSTROM.is_file(), reason="STARNET_DATA has no tables")
+def test_the_tutorial_goes_from_the_file_to_a_mailing_list_within_the_budget():
+    pd.read_csv(HILLSTROM, nrows=16_000).to_csv("hillstrom.csv", index=False)
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", MANUAL.read_text(), re.DOTALL):
+        if language == "python":
+            exec(code, {})
+        else:
+            for command in code.replace("\\\n", " ").splitlines():
+                assert main(shlex.split(command)[1:]) == 0
+    mailing = pd.read_csv("mailing-list.csv", index_col="customer")["recommended_arm"]
+    assert mailing.index.tolist() == pd.read_csv("held-out.csv")["customer"].tolist()
+    assert 0.22 < (mailing != "No E-Mail").mean() <= 0.25
+    gain = json.loads(Path("mailing.json").read_text())["policy"]["gain"]["nobody"]
+    assert 0 < gain["low"] < gain["high"] < 0.05

@@ -115,6 +115,12 @@ def test_a_gain_is_not_certain_because_the_few_controls_had_no_event():
     assert gain.loc["nobody", "low"] < 0 < gain.loc["nobody", "estimate"]  # 6 events in 270, and 0 in 30
 
 
+@pytest.mark.parametrize("budget", [0.1, 0.3, 0.7])
+def test_a_model_with_one_effect_for_all_does_not_target(budget):
+    found = policy(CrossFit(cross_fit(lambda x: 1).dataset, np.tile([0.0, 1.0], (800, 1))), budget=budget)
+    assert (found.targets, found.advantage) == (False, None)
+
+
 def test_a_tiny_table_gets_the_simple_rule():
     found = policy(cross_fit(lambda x: 9, rows=14), 3)
     assert (found.targets, found.shares) == (False, (0, 1))
