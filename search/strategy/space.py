@@ -95,7 +95,8 @@ class Space:
             return axis
         # Optuna lets a range grow from trial to trial, but not change its kind.
         if isinstance(axis, FloatDistribution | IntDistribution) and (value > 0 or not axis.log):
-            wider = type(axis)(min(axis.low, value), max(axis.high, value), log=axis.log)
+            kind = _RANGES[isinstance(axis, IntDistribution)]
+            wider = kind(min(axis.low, value), max(axis.high, value), log=axis.log)
             if _holds(wider, value):
                 return wider
         raise InputError(f"The axis {name} cannot hold {value!r}. Start a study whose space has it.")
