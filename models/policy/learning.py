@@ -15,8 +15,8 @@ from ...data.dataset import Dataset
 from ...data.errors import InputError
 from ..inference.analysis import CrossFit
 from ..inference.evidence import Evidence
-from ..inference.heterogeneity import assess_heterogeneity
 from ..inference.intervals import simultaneous
+from ..inference.variation.heterogeneity import assess_heterogeneity
 from ..nuisance.folds import assign_folds
 from .allocation import Price, Terms
 from .estimates import Estimate, Sample
