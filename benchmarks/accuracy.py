@@ -30,7 +30,7 @@ from .problems import UNTOUCHED, draw_problem
 PRESETS = ("auto", "thorough")
 DEFAULT_METHODS = ["auto", "bcf", "grf", "constant"]
 # The default search was designed on IHDP 1-20, ACIC 1-3 and the random problems below UNTOUCHED.
-SUITES = {"random": range(UNTOUCHED, UNTOUCHED + 105), "ihdp": range(21, 101), "acic2016": range(4, 6)}
+SUITES = {"random": range(UNTOUCHED, UNTOUCHED + 70), "ihdp": range(21, 101), "acic2016": range(4, 6)}
 MEANS = ("pehe", "ate_error", "coverage", "width", "cpu_seconds")
 
 

@@ -1,11 +1,13 @@
 import dataclasses
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from starnet.data.errors import InputError
+from starnet.models.settings import Settings, training_work
 from starnet.search import Spec, load_config, load_preset
 from starnet.search.strategy.budget import Budget
 from starnet.search.strategy.config import PRESETS
@@ -39,6 +41,14 @@ def test_the_work_budget_grows_with_the_rows_until_trials_replace_it():
     rising = dataclasses.replace(spec, budget={**spec.budget, "max_work_per_row": 0.01})
     assert rising.budget_for(2000, 2) == Budget(work=120)
     assert spec.overridden(trials=np.int64(7)).budget_for(20, 2) == Budget(trials=7)
+
+
+@pytest.mark.parametrize("rows", [50_000, 100_000, 300_000, 1_000_000])
+def test_a_large_table_can_afford_the_whole_default_portfolio(rows):
+    spec = load_preset("auto")
+    table = SimpleNamespace(x=np.broadcast_to(0.0, (rows, 50)), arm=np.arange(rows) % 2, n_arms=2)
+    work = sum(training_work(Settings(**spec.training, **one), table, spec.members) for one in spec.portfolio)
+    assert work <= spec.budget_for(rows, 50).work
 
 
 def test_steps_given_by_the_user_fix_that_axis():
