@@ -1,6 +1,5 @@
 """STARNets as scikit-learn estimators."""
 
-import secrets
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
@@ -15,17 +14,17 @@ from ..data.errors import InputError
 from ..data.io.files import PathLike
 from ..data.prepare import prepare
 from ..data.schema import Schema
+from .conventions import RandomState, seed_from
 from .ensembles.bag import Bag
 from .ensembles.bagging import Bagging
 from .ensembles.boosting import fit_boosted
 from .ensembles.fitted import Fit, FittedModel
-from .final_stage.thresholds import find_thresholds
 from .model_file import ModelFile
 from .network.scaling import Thresholds
 from .nuisance.propensity import estimate_propensity
 from .policy.decisions import Evaluator
 from .predictor import effects_of
-from .settings import Settings, check_bag_size, whole_number
+from .settings import Settings, check_bag_size
 from .sketch import RowSketch
 from .threads import Progress, ThreadPool
 from .training.problem import Problem
@@ -53,6 +52,8 @@ class FittedEstimator(Evaluator, BaseEstimator):
         name = next(kind.__name__ for kind in type(self).__mro__ if kind.__name__ in _ESTIMATORS)
         # The device and the threads describe the machine, not the model.
         parameters = {k: v for k, v in self.get_params().items() if k not in ("device", "n_jobs")}
+        if hasattr(self, "_seed"):  # it may have been drawn
+            parameters["random_state"] = self._seed
         return ModelFile(name, parameters, schema, self.fit_, self.training_sketch()).to_bytes()
 
     def training_sketch(self) -> RowSketch | None:
@@ -92,7 +93,7 @@ class BaseSTARNet(FittedEstimator):
     batch_size: int = 1024
     recipe: str = "short"
     device: str = "cpu"
-    random_state: int | None = 0
+    random_state: RandomState = 0
 
     def fit(
         self,
@@ -126,20 +127,19 @@ class BaseSTARNet(FittedEstimator):
         raise NotImplementedError
 
     def _thresholds(self, dataset: Dataset, seed: int) -> Thresholds:
-        return (
-            find_thresholds(dataset, estimate_propensity(dataset).scores, seed, self.n_jobs)
-            if self.jumps
-            else ()
-        )
+        if not self.jumps:
+            return ()
+        from .final_stage.thresholds import find_thresholds  # numba is loaded only to train
+
+        return find_thresholds(dataset, estimate_propensity(dataset).scores, seed, self.n_jobs)
 
     def _checked(self, dataset: Dataset, n_members: int) -> tuple[Settings, int]:
         """The settings and the seed, once all the parameters are known to suit the data."""
         settings = Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
         check_bag_size(settings, dataset, n_members)
         check_device(self.device)
-        if self.random_state is None:
-            return settings, secrets.randbits(32)
-        return settings, whole_number("random_state", self.random_state, 0, 2**63 - 1)
+        self._seed = seed_from(self.random_state)
+        return settings, self._seed
 
 
 class STARNet(BaseSTARNet):
@@ -183,8 +183,8 @@ class BaggedSTARNet(BaseSTARNet):
     batch_size : the most rows in a step, shared equally among the arms.
     recipe : "short" (high rate, annealed, robust scaling) or "paper" (meant for 20,000 steps).
     device : "cpu" or "cuda".
-    n_jobs : threads; -1 is one on each core. The result does not depend on it.
-    random_state : fixes bags, initial weights and batches. None draws a fresh seed.
+    n_jobs : threads; -1 is one on each core, and None is one. The result does not depend on it.
+    random_state : fixes bags, initial weights and batches. A `RandomState` or None draws the seed.
 
     Attributes
     ----------

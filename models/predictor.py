@@ -26,6 +26,18 @@ class Predictor:
         """The arms' labels, the control first."""
         return list(self._fitted()[0].arms)
 
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of `X` in training."""
+        return self._fitted()[0].encoder.n_inputs
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """Their names. As in scikit-learn, there is no such attribute where they had none."""
+        if (names := self._fitted()[0].encoder.input_names) is None:
+            raise AttributeError("This model has no feature_names_in_: the columns of X had no names.")
+        return np.array(names, dtype=object)
+
     def potential_outcomes(self, X: Any) -> np.ndarray:
         """(rows, arms): the expected outcome, or its probability, under each arm, the control first."""
         return self._predict(X).outcomes

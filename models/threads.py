@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 import joblib
 import torch
 
-from ..data.errors import InputError
+from .conventions import checked_jobs
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,12 +36,11 @@ class Progress:
 
 class ThreadPool:
     def __init__(self, n_jobs: int | None, tick: Callable[[], None] = lambda: None) -> None:
-        if n_jobs == 0:
-            raise InputError("n_jobs must be a number of threads, or -1 for one on each core; not 0.")
+        threads = joblib.effective_n_jobs(checked_jobs(n_jobs))
         self.tick = tick
         self.stopping = threading.Event()
         self._torch_threads = torch.get_num_threads()
-        self._pool = ThreadPoolExecutor(joblib.effective_n_jobs(n_jobs), initializer=_prepare_thread)
+        self._pool = ThreadPoolExecutor(threads, initializer=_prepare_thread)
 
     def __enter__(self) -> Self:
         return self

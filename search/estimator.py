@@ -19,6 +19,7 @@ from ..data.prepare import prepare
 from .progress import show_progress
 from .quiet import quiet_optuna
 from .results import Results, Snapshot
+from .seeding import Seed, seeded
 from .storage.catalog import register_study
 from .storage.database import Database
 from .storage.url import strip_password
@@ -43,10 +44,11 @@ class STARNetSearch(Results, BaseEstimator):
     sampler : the name of one of Optuna's samplers, in place of the preset's.
     objective : a trial's value, in place of the preset's: "oob_r2", "r_loss" or "dr_loss".
     timeout : seconds after which the search ends with the best model so far.
-    workers : processes that train trials at the same time, sharing `n_jobs` cores (-1: all).
+    workers : processes that train trials at the same time, sharing `n_jobs` cores (-1: all; None: one).
     scheduler : a Dask cluster, client or address, which runs the workers. Other machines need PostgreSQL.
     device : "cpu" or "cuda".
-    random_state : fixes bags, weights and proposals. None takes the preset's seed, which is 0 unless set.
+    random_state : fixes bags, weights and proposals. "auto" is the config's seed, which is 0 unless set.
+        A `RandomState` or None draws the seed, so that each fit is a new study.
     verbose : show progress on standard error.
 
     `starnet.search.results.Results` lists what a fitted search holds.
@@ -72,9 +74,9 @@ class STARNetSearch(Results, BaseEstimator):
     timeout: float | None = None
     workers: int = 1
     scheduler: Any = None
-    n_jobs: int = -1
+    n_jobs: int | None = -1
     device: str = "cpu"
-    random_state: int | None = None
+    random_state: Seed = "auto"
     verbose: bool = False
 
     def fit(
@@ -114,7 +116,7 @@ class STARNetSearch(Results, BaseEstimator):
 
     def fit_dataset(self, dataset: Dataset) -> Self:
         """Run the search on rows that are already encoded, such as `starnet.data.load_source` gives."""
-        spec = self._spec()
+        spec = seeded(self._spec(), self.random_state)
         with self._database() as database:
             stored = register_study(database, dataset, spec, self.study_name)
             with show_progress([stored], self.timeout, enabled=self.verbose) as on_progress:
@@ -174,7 +176,6 @@ class STARNetSearch(Results, BaseEstimator):
             trials=self.n_trials,
             members=self.n_members,
             steps=self.steps,
-            seed=self.random_state,
             pruning=self.pruning,
             sampler=self.sampler,
             objective=self.objective,

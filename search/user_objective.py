@@ -16,6 +16,8 @@ from optuna.distributions import CategoricalDistribution, IntDistribution
 from ..data.dataset import Dataset
 from ..data.errors import InputError
 from ..data.prepare import prepare
+from ..models.conventions import checked_jobs
+from .seeding import Seed, seeded
 from .storage.catalog import register_study
 from .storage.database import Database
 from .strategy.config import load_preset
@@ -61,8 +63,8 @@ class STARNetObjective:
         metrics: str | Sequence[str] = "oob_r2",
         n_members: int | None = None,
         steps: int | None = None,
-        random_state: int | None = None,
-        n_jobs: int = -1,
+        random_state: Seed = "auto",
+        n_jobs: int | None = -1,
         device: str = "cpu",
         **data: Any,
     ) -> None:
@@ -80,12 +82,12 @@ class STARNetObjective:
         spec = dataclasses.replace(
             spec, space=space, training=shared, **own, objective="oob_r2", selection_losses=True
         )
-        self.spec = spec.overridden(members=n_members, steps=steps, seed=random_state, pruning=False)
+        self.spec = seeded(spec.overridden(members=n_members, steps=steps, pruning=False), random_state)
         if self.spec.estimator == "single":
             raise InputError('estimator = "single" has no out-of-bag rows to choose by. Use "bagged".')
         check_resources(1, n_jobs, None, device)
         self.dataset = X if isinstance(X, Dataset) else prepare(X, y, treatment, **data)
-        self._hardware = device, n_jobs
+        self._hardware = device, checked_jobs(n_jobs)
         self._trainer: Any = None
         self._lock = threading.Lock()
 

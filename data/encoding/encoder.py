@@ -101,6 +101,16 @@ class Encoder:
         return [column.name for column in self.columns]
 
     @property
+    def input_names(self) -> list[str] | None:
+        """Those of all the columns in training, in order. Format 1 did not record the constant ones."""
+        if not self.by_name or len(self.columns) + len(self.constant) < self.n_inputs:
+            return None
+        names = list(self.constant)
+        for column in self.columns:
+            names.insert(column.position, column.name)
+        return names
+
+    @property
     def feature_names(self) -> list[str]:
         return [name for column in self.columns for name in column.feature_names]
 

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ...data.dataset import Dataset
-from ..final_stage.fit import fit_final_stage
 from ..final_stage.stage import FinalStage
 from ..metrics import observed_r2
 from ..threads import ThreadPool
@@ -78,6 +77,8 @@ def fit_blend(
     dataset: Dataset, fits: Mapping[int, Fit], propensity: np.ndarray, seed: int, n_jobs: int | None
 ) -> tuple[Fit, dict[int, float]]:
     """The blend of bags that were fitted to `dataset`, and the weights of those that it uses."""
+    from ..final_stage.fit import fit_final_stage  # numba is loaded only to train
+
     all_weights = blend_weights(np.array([fit.oob_score for fit in fits.values()]), dataset.units.max() + 1)
     used = {key: float(weight) for key, weight in zip(fits, all_weights, strict=True) if weight}
     weights = np.array(list(used.values()))

@@ -12,7 +12,6 @@ from ...data.errors import InputError, StarnetError
 from ..network.members import Members
 from ..network.module import Network
 from ..threads import ThreadPool
-from .cpu_trainer import train_on_cpu
 from .problem import Problem
 from .torch_trainer import train_in_torch
 
@@ -41,6 +40,8 @@ class Run:
     """Members `members`, whose bags are the rows of `counts`, from their initial weights onwards."""
 
     def __init__(self, problem: Problem, members: range, counts: np.ndarray, device: str = "cpu") -> None:
+        from .cpu_trainer import train_on_cpu  # numba is loaded only to train
+
         self.problem, self.members, self.counts = problem, members, counts
         self.state = problem.initial_state(members)
         self.step = 0

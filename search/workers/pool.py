@@ -9,13 +9,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from numbers import Integral
 from typing import Any
 
 from joblib import cpu_count
 from threadpoolctl import threadpool_limits
 
 from ...data.errors import InputError, StarnetError
+from ...models.conventions import checked_jobs
 from ...models.settings import whole_number
 from ..errors import StudyNotFound
 from ..storage.catalog import find_studies, sweep, unfinished_studies
@@ -35,7 +35,7 @@ def run_studies(
     studies: Sequence[StudyRecord],
     *,
     workers: int = 1,
-    n_jobs: int = -1,
+    n_jobs: int | None = -1,
     device: str = "cpu",
     timeout: float | None = None,
     on_progress: OnProgress | None = None,
@@ -48,7 +48,8 @@ def run_studies(
     study has one that completed. Returns the number of trials that this process ran.
     """
     check_resources(workers, n_jobs, timeout, device, scheduler)
-    deadline = None if timeout is None else time.time() + timeout
+    workers, n_jobs = int(workers), checked_jobs(n_jobs)
+    deadline = None if timeout is None else time.time() + float(timeout)
     studies = unfinished_studies(studies)
     if not studies or workers == 0:
         return 0
@@ -56,9 +57,7 @@ def run_studies(
         study.check_release()
     database, group = studies[0].database, uuid.uuid4().hex[:16]
     url = database.url.render_as_string(hide_password=False)
-    orders = Orders(
-        url, [study.id for study in studies], database.grace, group, device, int(n_jobs), deadline
-    )
+    orders = Orders(url, [study.id for study in studies], database.grace, group, device, n_jobs, deadline)
     if scheduler is not None:
         with database.patient():
             try:
@@ -110,22 +109,19 @@ def serve_forever(
 def share_cores(n_jobs: int, workers: int) -> list[int]:
     """Each worker's threads. They add up to the cores allowed, unless there are more workers than cores."""
     available = cpu_count()
-    cores = int(min(n_jobs, available) if n_jobs > 0 else max(available + 1 + n_jobs, 1))
+    cores = min(n_jobs, available) if n_jobs > 0 else max(available + 1 + n_jobs, 1)
     return [max(cores // workers + (index < cores % workers), 1) for index in range(workers)]
 
 
 def check_resources(
-    workers: int, n_jobs: int, timeout: float | None, device: str, scheduler: Any = None
+    workers: int, n_jobs: int | None, timeout: float | None, device: str, scheduler: Any = None
 ) -> None:
     whole_number("workers", workers, 0, MAX_WORKERS)
     if scheduler is not None and workers != 1:
         raise InputError(
             "With a scheduler, the cluster's size sets the number of workers. Leave out workers."
         )
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
-        raise InputError(
-            f"The number of cores must be a positive whole number, or -1 for all; not {n_jobs!r}."
-        )
+    checked_jobs(n_jobs)
     if timeout is not None and not 0 <= timeout < math.inf:
         raise InputError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}.")
     if device != "cpu" and workers > 0 and scheduler is None:
