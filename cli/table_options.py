@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
 
-_READING = ("decimal", "date_order", "missing", "encoding", "sheet")
+READING = ("decimal", "date_order", "missing", "encoding", "sheet")
 
 
 def names(text: str) -> list[str]:
@@ -49,7 +49,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
 
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in _READING if getattr(args, name) is not None}
+    return {name: getattr(args, name) for name in READING if getattr(args, name) is not None}
 
 
 def given_table_options(args: argparse.Namespace) -> list[str]:

@@ -9,7 +9,7 @@ import hashlib
 import io
 import json
 import zipfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from .schema import Schema
 from .versions import pending
 
 _ROW_ARRAYS = ("x", "y", "arm", "cluster", "propensity", "weight")
-_DESCRIPTIONS = ("source", "realisation", "simulated", "notes", "input_files")
+_DESCRIPTIONS = ("source", "realisation", "simulated", "notes", "input_files", "input_options")
 
 
 def _number_arms(arrays: dict[str, np.ndarray]) -> None:
@@ -71,6 +71,8 @@ class Dataset:
     kept: np.ndarray | None = None  # (input rows,) bool, where some were dropped
     index: Any = None  # the pandas index of the rows used, to check later Series against; never stored
     input_files: tuple[str, ...] = ()  # paths of the tables read, which no output may overwrite
+    # What reading them took that the schema does not show, such as `sheet`, by the options' names.
+    input_options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def n_given(self) -> int:

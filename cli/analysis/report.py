@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from ..options import add_study_options
-from ..table_options import add_reading_options, names, reading_options
+from ..table_options import READING, add_reading_options, names, reading_options
 
 if TYPE_CHECKING:
     from ...data.dataset import Dataset
@@ -74,7 +74,10 @@ def _other_columns(dataset: "Dataset", wanted: list[str], args: argparse.Namespa
     stored = set(map(label_key, schema.covariates))
     if not (others := [name for name in wanted if label_key(name) not in stored]) or path is None:
         return {}
-    reading: dict[str, Any] = {"missing": schema.encoder.missing, **reading_options(args)}
+    reading: dict[str, Any] = {
+        name: value for name, value in dataset.input_options.items() if name in READING
+    }
+    reading |= {"missing": schema.encoder.missing, **reading_options(args)}
     try:
         table = TableFile(path, [schema.outcome], **reading)
     except InputError as error:
@@ -90,6 +93,6 @@ def _other_columns(dataset: "Dataset", wanted: list[str], args: argparse.Namespa
     ):
         raise InputError(
             f"{path} does not hold the study's rows in their order, so it cannot give {listing(others)}. "
-            "Name the table as it was with --table, and repeat any option that reading it needed."
+            "Name the table as it was with --table."
         )
     return {name: frame[spelling] for name, spelling in zip(others, found, strict=True)}

@@ -77,10 +77,13 @@ def load_table(path: PathLike, choice: TableChoice, **reading: Any) -> Dataset:
             source=table.path.name,
         )
     files = [Path(file) for file in (path, choice.test) if file is not None]
+    options = reading | {"propensity": choice.propensity, "accept": choice.accept}
+    options |= {"test": choice.test and Path(choice.test).name, "true_effect": choice.true_effect}
     dataset = replace(
         _remembering(table, dataset, list(frame)),
         # As typed too, for a folder that is moved.
         input_files=tuple(dict.fromkeys(map(str, [*(file.resolve() for file in files), *files]))),
+        input_options={name: value for name, value in options.items() if value},
         notes=(*dataset.notes, *notes),
     )
     if choice.test is None or choice.true_effect is None:

@@ -4,8 +4,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ...data.dataset import Dataset
 from ...data.encoding.columns import CategoryColumn
 from ...data.encoding.labels import listing
@@ -93,9 +91,9 @@ def _command(dataset: Dataset, spec: Spec) -> str:
         return f"STARNetSearch({arguments}).fit(X, y, treatment=treatment{levels}{vectors})"
     flags = ["--no-pruning"] * (not settings.pop("pruning", True))
     flags += [
-        f"--{name}={shlex.quote(str(value))}"
+        f"--{name.replace('_', '-')}={shlex.quote(_joined(value) if isinstance(value, list) else str(value))}"
         for name, value in (options | settings).items()
-        if value is not None
+        if value not in (None, [])
     ]
     return " ".join(["starnet search", shlex.quote(source), *flags])
 
@@ -131,29 +129,25 @@ def _levels(dataset: Dataset) -> dict[str, str | None]:
 
 
 def _columns(dataset: Dataset) -> dict[str, Any]:
-    schema, chances = dataset.schema, dataset.propensity
+    schema = dataset.schema
     coded = [
         column.name
         for column in schema.encoder.columns
         if isinstance(column, CategoryColumn) and any(level[:1].isdigit() for level in column.levels)
     ]
-    propensity = None
-    if chances is not None:
-        fixed = chances[0, dataset.n_arms == 2 :].tolist()
-        propensity = "COLUMN" if np.ptp(chances, axis=0).any() else ",".join(map(str, fixed))
     return {
         "treatment": schema.treatment,
         "outcome": schema.outcome,
-        "covariates": _joined(schema.covariates),
-        "categorical": _joined(coded),
+        "covariates": schema.covariates,
+        "categorical": coded,
         **_levels(dataset),
         "cluster": schema.cluster,
         "weights": schema.weight,
-        "propensity": propensity,
-        "missing": _joined(list(schema.encoder.missing)),
+        **dataset.input_options,
+        "missing": list(schema.encoder.missing),
     }
 
 
-def _joined(names: list[str]) -> str | None:
+def _joined(names: list[str]) -> str:
     quoted = ('"' + name.replace('"', '""') + '"' if {",", '"'} & set(name) else name for name in names)
-    return ",".join(quoted) or None
+    return ",".join(quoted)

@@ -17,6 +17,7 @@ from starnet.studies.report.output import FIGURES
 
 LONG = "answer_to_the_baseline_questionnaire_item_"
 ARMS = ["usual care", "a weekly telephone call from a trained nurse", "{=1+1}"]
+QUICK = ["--trials=1", "--members=12", "--steps=100", "--jobs=1"]
 browser = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 
 
@@ -43,7 +44,7 @@ def folder(tmp_path_factory):
         "--weights=weight",
         "--propensity=1/3,1/3,1/3",
     ]
-    rest = ["--covariates=all", "--exclude=site", "--trials=1", "--members=12", "--steps=100", "--jobs=1"]
+    rest = ["--covariates=all", "--exclude=site", *QUICK]
     assert main(["search", str(folder / "trial.csv"), *roles, *rest, *storage(folder)]) == 0
     return folder
 
@@ -82,6 +83,22 @@ def test_the_command_in_the_report_repeats_the_search(folder, tmp_path):
     assert main([*shlex.split(first["command"])[1:], "--jobs=1"]) == main(["report", "--out=again.json"]) == 0
     again = json.loads((tmp_path / "again.json").read_text())
     assert (again["data_sha256"], again["effects"]) == (first["data_sha256"], first["effects"])
+
+
+def test_the_report_remembers_how_its_table_was_read(folder, tmp_path):
+    table = pd.read_csv(folder / "trial.csv").query("arm != @ARMS[2]")
+    table["chance"] = 0.49 + table.index % 3 / 100
+    with pd.ExcelWriter("trial.xlsx") as book:
+        table.head(300).to_excel(book, sheet_name="pilot", index=False)
+        table.to_excel(book, sheet_name="main trial", index=False)
+    columns = "--treatment=arm --outcome=quit --covariates=age --propensity=chance --accept=age"
+    assert (
+        main(["search", "trial.xlsx", "--sheet=main trial", "--control=usual care", *columns.split(), *QUICK])
+        == 0
+    )
+    assert main(["report", "--out=r.json", "--by=site"]) == 0
+    command = shlex.split(json.loads((tmp_path / "r.json").read_text())["command"])
+    assert {"--sheet=main trial", "--propensity=chance", "--accept=age"} <= set(command)
 
 
 def test_columns_come_only_from_the_studys_own_rows(folder, tmp_path, capsys):
