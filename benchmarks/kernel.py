@@ -92,18 +92,22 @@ def sgemm_gflops() -> float:
     return 2 * 2048**3 / min(seconds(lambda: square @ square), seconds(lambda: tensor @ tensor)) / 1e9
 
 
+def product_flops(problem: Problem) -> float:
+    """The arithmetic of one member's matrix products in one step, and of nothing else."""
+    layers, width, propensity = problem.settings.layers, problem.settings.width, problem.settings.propensity
+    rows = statistics.mean(len(plan.weights) for plan in plans_for(problem, KERNEL_MEMBERS))
+    # The first layer needs no gradient at its inputs, and a row reaches only its own outcome head.
+    return 2 * rows * (2 * problem.x.shape[1] * width + 3 * width * ((layers - 1) * width + 1 + propensity))
+
+
 def grid_gflops() -> tuple[float, float]:
     """The rate of matrix-product arithmetic over the paper's grid, and the mean microseconds a step."""
     flops, times = [], []
     for layers, power, activation, propensity in itertools.product(
         (1, 2, 3), range(1, 7), ("tanh", "elu"), (False, True)
     ):
-        width = 2**power
-        problem = make_problem(layers=layers, width=width, activation=activation, propensity=propensity)
-        rows = statistics.mean(len(plan.weights) for plan in plans_for(problem, KERNEL_MEMBERS))
-        # The first layer needs no gradient at its inputs, and a row reaches only its own outcome head.
-        products = 2 * problem.x.shape[1] * width + 3 * width * ((layers - 1) * width + 1 + propensity)
-        flops.append(2 * rows * products)
+        problem = make_problem(layers=layers, width=2**power, activation=activation, propensity=propensity)
+        flops.append(product_flops(problem))
         times.append(kernel_microseconds(problem))
     return sum(flops) / sum(times) / 1e3, statistics.mean(times)
 
@@ -115,19 +119,19 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     print(f"Microseconds per member per step; the kernel uses {LANES} lanes.\n")
-    header = ["case", *peers, "kernel", *(["best peer / kernel"] if peers else [])]
-    rows, ratios = [], []
+    header = ["case", *peers, "kernel", *(["best peer / kernel"] if peers else []), "of sgemm's rate"]
+    rows, ratios, peak = [], [], sgemm_gflops()
     for name, case in CASES.items():
         problem = make_problem(**case)
         times = [*(peer_microseconds(problem) if peers else []), kernel_microseconds(problem)]
         if peers:
             ratios.append(min(times[:-1]) / times[-1])
         cells = [f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in times + ratios[-1:]]
-        rows.append([name, *cells])
+        rows.append([name, *cells, f"{product_flops(problem) / times[-1] / 1e3 / peak:.0%}"])
     print(markdown_table(header, rows))
     if peers:
         print(f"\nGeometric mean of the ratios: {statistics.geometric_mean(ratios):.1f}")
-    (rate, step), peak = grid_gflops(), sgemm_gflops()
+    rate, step = grid_gflops()
     print(
         f"\nPaper's grid: {step:.1f} us a step, {rate:.0f} GFLOP/s, {rate / peak:.0%} of sgemm's {peak:.0f}."
     )
