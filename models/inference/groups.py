@@ -105,6 +105,10 @@ def _at_cuts(values: pd.Series, cuts: Sequence[Any]) -> tuple[np.ndarray, list[s
         edges = pd.Series([np.nan])
     if edges.empty or edges.isna().any():
         raise InputError(f"The cuts must be values like those of {_name(values)}, not {cuts!r}.")
+    if len(edges) >= MAX_CATEGORIES:
+        raise InputError(
+            f"That makes {len(edges) + 1:,} groups; the limit is {MAX_CATEGORIES:,}. Give fewer cuts."
+        )
     shown = [_shown(edge) for edge in edges]
     if values.dtype.kind == "f":  # covariates have been through float32
         edges -= 2e-7 * (edges - values.median()).abs() + 1e-14 * edges.abs()

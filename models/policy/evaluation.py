@@ -19,6 +19,7 @@ from .ranking import Ranking, calibration
 from .rule import Rule, Valuation
 
 MODEL = "model"
+_MAX_COMPARED = 50
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -152,6 +153,10 @@ def read_priorities(evidence: Evidence, compare: Any) -> dict[str, np.ndarray]:
         return {}
     if not isinstance(compare, Mapping | pd.DataFrame):
         raise InputError('Name the scores to compare, as in compare={"current": scores}.')
+    if len(compare.keys()) > _MAX_COMPARED:
+        raise InputError(
+            f"That is {len(compare.keys()):,} scores to compare; the limit is {_MAX_COMPARED}. Name fewer."
+        )
     priorities = {}
     for name, given in compare.items():
         if str(name) == MODEL:

@@ -395,6 +395,8 @@ def test_groups_by_cut_points_and_by_a_constant():
         given.group_effects("year")
     with pytest.raises(InputError, match="cuts must be"):
         given.group_effects("dose", cuts=["old"])
+    with pytest.raises(InputError, match="the limit is 1,000"):
+        given.group_effects("dose", cuts=np.linspace(0, 1, 1000))
 
 
 def test_the_test_of_groups_holds_its_level_and_finds_a_difference():

@@ -121,6 +121,8 @@ def test_evaluation_refuses_what_would_mislead(fitted, customer_tables):
     assert evaluate(fitted, past[:300], assume_new=True).rows == 300
     with pytest.raises(InputError, match="is missing in 1 rows"):
         evaluate(fitted, new, compare={"old": new.age.shift()})
+    with pytest.raises(InputError, match="the limit is 50"):
+        evaluate(fitted, new, compare=dict.fromkeys(range(51), new.age))
     with pytest.raises(InputError, match="is the control"):
         evaluate(fitted, new, arm="none")
     with pytest.raises(InputError, match="its own cost"):
