@@ -1,4 +1,4 @@
-"""`starnet export`: a trial's model as a file."""
+"""`starnet export`: a study's answer, or one trial's model, as a file."""
 
 import argparse
 from typing import Any
@@ -9,12 +9,12 @@ from ..options import add_study_options
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "export",
-        help="save the best model, or another trial's, as a file",
-        description="Save a trial's model for `starnet predict`. The best few are stored; "
-        "any other is retrained from its seed.",
+        help="save the answer, or one trial's model, as a file",
+        description="Save the study's answer for `starnet predict`, or one trial's bag. The best few bags "
+        "are stored; any other is retrained from its seed.",
     )
     add_study_options(parser)
-    parser.add_argument("--trial", type=int, metavar="N", help="the trial's number (default: the best)")
+    parser.add_argument("--trial", type=int, metavar="N", help="a trial's number, for its bag alone")
     parser.add_argument("--out", metavar="FILE", help="the file to write (default: STUDY.starnet)")
 
 
@@ -24,10 +24,12 @@ def run(args: argparse.Namespace) -> int:
     from ...search.stored import open_study
 
     study = open_study(args.storage, args.study)
-    number = study.best().number if args.trial is None else args.trial
-    out = args.out or f"{study.file_stem}{'' if args.trial is None else f'-trial-{number}'}.starnet"
-    snapshot = Snapshot(study, number)
+    what, ending = (
+        ("the answer", "") if args.trial is None else (f"trial {args.trial}", f"-trial-{args.trial}")
+    )
+    out = args.out or f"{study.file_stem}{ending}.starnet"
+    snapshot = Snapshot(study, args.trial)
     with replacing(out, inputs=snapshot.files) as scratch:
         scratch.write_bytes(snapshot.model_bytes)
-    print(f"Wrote trial {number} of {study.name} to {out}. Use it with `starnet predict`.")
+    print(f"Wrote {what} of {study.name} to {out}. Use it with `starnet predict`.")
     return 0

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from starnet.cli.main import main
+from starnet.models import load_model
 from starnet.models.prediction_file import load_policy
 
 MANUAL = Path(__file__).parents[2] / "docs" / "decisions.md"
@@ -35,6 +36,13 @@ def test_a_saved_policy_recommends_arms_and_is_valued_on_new_rows(files, stored,
     arms = load_policy("rule").predict(customer_tables[1])
     assert pd.read_csv("list.csv")["recommended_arm"].tolist() == arms.tolist()
     assert main(["policy", "--storage", stored, *terms, "--out", stored.removeprefix("sqlite:///")]) == 1
+
+
+def test_the_exported_model_is_the_answer_that_python_gives(fitted, stored, customer_tables):
+    new, best = customer_tables[1], str(fitted.study_.best_trial.number)
+    for options, model in (([], fitted), (["--trial", best], fitted.best_estimator_)):
+        assert main(["export", "--storage", stored, "--out", "exported", *options]) == 0
+        pd.testing.assert_frame_equal(load_model("exported").predict_table(new), model.predict_table(new))
 
 
 def test_a_model_file_alone_knows_its_training_rows(files, capsys):
