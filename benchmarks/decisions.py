@@ -33,7 +33,7 @@ from starnet.models.inference.analysis import CrossFit
 from starnet.models.nuisance.propensity import estimate_propensity
 from starnet.models.policy.allocation import Terms
 from starnet.models.policy.evaluation import evaluate_rows
-from starnet.models.policy.learning import recommend
+from starnet.models.policy.learning import Predict, recommend
 from starnet.models.policy.rule import Rule
 from starnet.models.policy.tree_search import best_tree, bin_columns
 from starnet.models.threads import ThreadPool
@@ -138,8 +138,8 @@ def evaluation(args: argparse.Namespace) -> Rows:
         yield [case, str(len(runs)), *(f"{share:.1%}" for share in runs.mean())]
 
 
-def quick_model(dataset: Dataset, x: np.ndarray) -> tuple[CrossFit, np.ndarray]:
-    """The default search's final stage, on ridge regressions for networks; and its outcomes for `x`."""
+def quick_model(dataset: Dataset) -> tuple[CrossFit, Predict]:
+    """The default search's final stage, on ridge regressions for networks."""
 
     def ridges(rows: np.ndarray, new: np.ndarray) -> np.ndarray:
         arms = (rows[dataset.arm[rows] == arm] for arm in (0, 1))
@@ -150,16 +150,19 @@ def quick_model(dataset: Dataset, x: np.ndarray) -> tuple[CrossFit, np.ndarray]:
         held_out[rows] = ridges(training, dataset.x[rows])
     with ThreadPool(1) as threads:
         stage, outcomes = fit_final_stage(dataset, held_out, propensity.scores, 0, threads)
-    new = stage.outcome_draws(x, ridges(np.arange(len(held_out)), x)).mean(axis=0).T
-    return CrossFit(dataset, outcomes, propensity), new
+
+    def predict(x: np.ndarray) -> np.ndarray:
+        return stage.outcome_draws(x, ridges(np.arange(len(held_out)), x)).mean(axis=0).T
+
+    return CrossFit(dataset, outcomes, propensity), predict
 
 
 def policy_run(case: str, depth: int | None, seed: int) -> dict:
     dataset, rows = simulate(case, seed)[1], population(case, POPULATION // 4)
     x = dataset.schema.encode(rows.iloc[:, :COLUMNS].to_numpy())
-    fit, outcomes = quick_model(dataset, x)
-    found = recommend(fit, Terms("higher", (0, COST), CASES[case][2]), depth)
-    treated = found.rule.assign(dataset.schema, x, outcomes, np.ones(len(x))).chances(2)[:, 1]
+    fit, predict = quick_model(dataset)
+    found = recommend(fit, Terms("higher", (0, COST), CASES[case][2]), depth, predict=predict)
+    treated = found.rule.assign(dataset.schema, x, predict(x), np.ones(len(x))).chances(2)[:, 1]
     gain = np.mean(treated * (rows.effect - COST - (rows.effect - COST).mean()))
     return {
         "value": covers(found.valuation.value.iloc[0], np.sqrt(2 / np.pi) + gain),

@@ -157,7 +157,12 @@ class Decisions(Evaluator, Analysis):
         """
         fit = self.cross_fit()
         schema = fit.dataset.schema
-        found = recommend(fit, Terms.read(schema, cost, budget, better), depth, level, self.n_jobs)
+        terms = Terms.read(schema, cost, budget, better)
+
+        def predict(x: np.ndarray) -> np.ndarray:
+            return self._fitted()[1].predict(x, self.n_jobs).outcomes
+
+        found = recommend(fit, terms, depth, level, self.n_jobs, predict)
         return Policy(schema, found, self.model_bytes()).priced_on(fit.evidence.table)
 
 

@@ -61,6 +61,7 @@ class Sample:
     chances: np.ndarray  # (rows, arms)
     biases: np.ndarray  # (arms,) the allowance in each arm's mean for confounding that adjustment has left
     skew: float = 0.0  # the residuals' third moment over their second
+    drift: float = 0.0  # a further error, where the rule that is judged stands in for another
     level: float = 0.95
     notes: tuple[str, ...] = ()  # on which rows these are
 
@@ -78,8 +79,8 @@ class Sample:
             np.maximum(evidence.chance[rows], POSITIVITY_RATIO * evidence.shares),
             means.influence[0],
             float(squares @ evidence.residual[rows] / (squares.sum() or 1)),
-            level,
-            notes,
+            level=level,
+            notes=notes,
         )
 
     def mean(self, scores: np.ndarray, loadings: np.ndarray, among: np.ndarray | None = None) -> Statistic:
@@ -102,7 +103,9 @@ class Sample:
             steps = shares / self.chances  # how far a unit of one row's outcome moves the statistic
             slope = self.skew * float(np.vdot(shares * steps, steps) / np.vdot(shares, steps))
             bias = float((shares @ self.biases).sum())
-        error = math.hypot(standard_error(statistic.influence * self._inflation, self.units), bias)
+        error = math.hypot(
+            standard_error(statistic.influence * self._inflation, self.units), bias, self.drift
+        )
         z = inference.critical_value(self.level, self.degrees_of_freedom)
         below, above = (
             shift + math.hypot(shift, z * error)

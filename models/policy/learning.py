@@ -2,9 +2,11 @@
 
 The model's own choice is judged on out-of-bag predictions. A tree is cross-validated: each fold gets the tree
 that the other folds choose. The model saw every fold, so a tree cannot follow its effects; it follows
-those of a final stage that is fitted afresh each time.
+those of a final stage that is fitted afresh each time. The rule that is returned has seen every row, so its
+intervals also allow for the rows on which it departs from the held-out choice.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -13,11 +15,13 @@ import pandas as pd
 
 from ...data.dataset import Dataset
 from ...data.errors import InputError
+from ..inference.aipw import standard_error
 from ..inference.analysis import CrossFit
 from ..inference.evidence import Evidence
 from ..inference.intervals import simultaneous
 from ..inference.variation.heterogeneity import assess_heterogeneity
 from ..nuisance.folds import assign_folds
+from ..sampling import sample_rows
 from .allocation import Price, Terms
 from .estimates import Estimate, Sample
 from .rule import SIMPLE, Rule, Valuation
@@ -31,6 +35,8 @@ _BLOCK_ROWS = 2048
 _MIN_UNITS = 10
 _MIN_CHANGED = 0.05  # the share of rows whose arm differs from the simple rule's
 _ROUNDING = 1e-9
+
+Predict = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -48,9 +54,17 @@ class Recommendation:
 
 
 def recommend(
-    fit: CrossFit, terms: Terms, depth: int | None, level: float = 0.95, n_jobs: int | None = 1
+    fit: CrossFit,
+    terms: Terms,
+    depth: int | None,
+    level: float = 0.95,
+    n_jobs: int | None = 1,
+    predict: Predict | None = None,
 ) -> Recommendation:
-    """A targeted rule if it beats the best single arm on held-out rows, and otherwise that simple rule."""
+    """A targeted rule if it beats the best single arm on held-out rows, and otherwise that simple rule.
+
+    `predict` gives the whole model's outcomes. Without it, the model's choice is valued as held out.
+    """
     if depth is not None and not (isinstance(depth, Integral) and 1 <= depth <= MAX_DEPTH):
         raise InputError(f"A tree's depth is 1 to {MAX_DEPTH}, not {depth!r}. With none, the model chooses.")
     table, schema, sample = fit.evidence.table, fit.dataset.schema, Sample.of(fit.evidence, level)
@@ -61,13 +75,13 @@ def recommend(
         notes.append(f"Targeting was not tried: it takes {_MIN_UNITS} rows or clusters in each arm.")
     else:
         targeted, chances = _targeted_rule(fit, terms, depth, n_jobs)
-        held_out = Valuation.of(schema, sample, terms, chances[sample.rows])
-        gain = Estimate(*held_out.gain.loc[SIMPLE])
+        gain = Estimate(*Valuation.of(schema, sample, terms, chances[sample.rows]).gain.loc[SIMPLE])
         # Leaving a row out moves a flat model against it, so a loss here is no measure of anything.
         if gain.estimate > _ROUNDING * sample.scores.std() and not isinstance(targeted.tree, Leaf):
             advantage = gain
         if advantage and (advantage.low > 0 or _is_corroborated(fit.evidence, rule, chances, level)):
-            rule, valuation = targeted, held_out
+            drift = _drift(targeted, predict, table, sample, chances) if depth or predict else 0.0
+            rule, valuation = targeted, Valuation.of(schema, sample, terms, chances[sample.rows], drift)
         if depth and len(schema.covariates) > MAX_COLUMNS:
             notes.append(
                 f"Trees were sought among the {MAX_COLUMNS} covariates that the effect follows most."
@@ -75,6 +89,18 @@ def recommend(
     given = rule.assign(schema, table.x, fit.evidence.predicted, table.weights).chances(table.n_arms)
     shares = np.average(given, axis=0, weights=table.weights)
     return Recommendation(rule, valuation, tuple(shares.tolist()), advantage, level, tuple(notes))
+
+
+def _drift(
+    rule: Rule, predict: Predict | None, table: Dataset, sample: Sample, held_out: np.ndarray
+) -> float:
+    """The standard error of the gap in value between the rule and the held-out choice."""
+    places = sample_rows(len(sample.rows))
+    rows, weights = sample.rows[places], sample.weights[places]
+    outcomes = predict(table.x[rows]) if predict and rule.tree is None else None
+    given = rule.assign(table.schema, table.x[rows], outcomes, weights).chances(table.n_arms)
+    gaps = ((given - held_out[rows]) * rule.terms.net(sample.scores[places])).sum(axis=1)
+    return standard_error(weights * gaps, sample.units[places]) * np.sqrt(len(sample.rows) / len(rows))
 
 
 def _is_corroborated(evidence: Evidence, simple: Rule, chances: np.ndarray, level: float) -> bool:

@@ -69,7 +69,9 @@ class Valuation:
     simple: str  # the best single arm, in words
 
     @classmethod
-    def of(cls, schema: Schema, sample: Sample, terms: Terms, chances: np.ndarray | None) -> Self:
+    def of(
+        cls, schema: Schema, sample: Sample, terms: Terms, chances: np.ndarray | None, drift: float = 0.0
+    ) -> Self:
         """`chances` is the policy, as (rows of the sample, arms). None is the best single arm."""
         net, rule = terms.net(sample.scores), Rule.simple(sample, terms)
         assert isinstance(rule.tree, Leaf)
@@ -81,7 +83,7 @@ class Valuation:
         best = sample.mean(net, mix)
         policy = best if chances is None else sample.mean(net, chances)
         chosen = _after_selection(sample, best, list(arms.values()))
-        own = chosen if chances is None else sample
+        own = chosen if chances is None else replace(sample, drift=drift)
         tables = own.table([(POLICY, policy)]), sample.table(arms.items()), chosen.table([(SIMPLE, best)])
         gains = (
             (name, policy.less(other) if terms.sign > 0 else other.less(policy))

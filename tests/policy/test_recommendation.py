@@ -59,6 +59,15 @@ def test_the_direction_and_the_cost_decide_who_is_treated(depth):
     assert value["best single arm"] == pytest.approx(value["nobody"])
 
 
+def test_the_interval_allows_for_a_model_that_departs_from_its_held_out_choice():
+    fit, terms = cross_fit(lambda x: 2 * x[:, 0]), Terms("higher", (0, 0))
+    held_out, same, reversed_ = (
+        recommend(fit, terms, None, predict=predict).valuation.gain.loc["nobody", "standard_error"]
+        for predict in (None, lambda _: fit.oob_outcomes, lambda _: -fit.oob_outcomes)
+    )
+    assert same == held_out < reversed_ / 1.5
+
+
 def test_weights_say_whose_effect_counts():
     fit = cross_fit(lambda x: 1 + 2 * x[:, 0])
     weight = np.where(fit.dataset.x[:, 0] < -1.5, 30.0, 1.0)
