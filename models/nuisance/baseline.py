@@ -14,8 +14,8 @@ from sklearn.linear_model import RidgeCV
 from ...data.dataset import Dataset
 from ..sampling import sample_rows
 from .classifier import quantile_codes
-from .folds import cross_fitting_splits
-from .learners import boosted_trees, standardised, threads_for
+from .folds import Split, cross_fitting_splits
+from .learners import boosted_trees, for_each_fold, standardised
 from .sites import demeaned
 
 _MIN_ROWS = 20
@@ -54,20 +54,21 @@ def _held_out_predictions(dataset: Dataset, target: np.ndarray, cells: np.ndarra
     (count, width), observed = dataset.x.shape, ~np.isnan(dataset.y)
     predictions = np.zeros((count, 2))
     x, codes = standardised(dataset.x), quantile_codes(dataset.x)
-    boosted = boosted_trees(int(np.clip(np.sqrt(count), 20, 100)), 6, 0, learning_rate=0.15)
-    with threads_for(count):
-        # Folds of their own, so that this model's errors and the propensity's share as little as possible.
-        for training, held_out in cross_fitting_splits(dataset, 2):
-            rows = training[observed[training]]
-            if len(rows) >= _MIN_BOOSTING_ROWS:
-                boosted.fit(
-                    codes[rows], target[rows], None if dataset.weight is None else dataset.weight[rows]
-                )
-                predictions[held_out, 1] = boosted.predict(codes[held_out])
-            if len(rows) > 2 and width <= _MAX_RIDGE_FEATURES:
-                rows = rows[sample_rows(len(rows), _MAX_RIDGE_CELLS // width)]
-                weights = dataset.weights[rows]
-                ridge = RidgeCV(len(rows) * np.logspace(-4, 1, 6), fit_intercept=False)
-                ridge.fit(demeaned(x[rows].astype(float), cells[rows], weights), target[rows], weights)
-                predictions[held_out, 0] = (x @ ridge.coef_.astype(x.dtype))[held_out]
+
+    def fit(split: Split) -> None:
+        training, held_out = split
+        rows = training[observed[training]]
+        if len(rows) >= _MIN_BOOSTING_ROWS:
+            boosted = boosted_trees(int(np.clip(np.sqrt(count), 20, 100)), 6, 0, learning_rate=0.15)
+            boosted.fit(codes[rows], target[rows], None if dataset.weight is None else dataset.weight[rows])
+            predictions[held_out, 1] = boosted.predict(codes[held_out])
+        if len(rows) > 2 and width <= _MAX_RIDGE_FEATURES:
+            rows = rows[sample_rows(len(rows), _MAX_RIDGE_CELLS // width)]
+            weights = dataset.weights[rows]
+            ridge = RidgeCV(len(rows) * np.logspace(-4, 1, 6), fit_intercept=False)
+            ridge.fit(demeaned(x[rows].astype(float), cells[rows], weights), target[rows], weights)
+            predictions[held_out, 0] = (x @ ridge.coef_.astype(x.dtype))[held_out]
+
+    # Folds of their own, so that this model's errors and the propensity's share as little as possible.
+    for_each_fold(fit, cross_fitting_splits(dataset, 2), count)
     return predictions

@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 
 from ..sampling import sample_rows
 from .folds import Split
-from .learners import boosted_trees, standardised, threads_for
+from .learners import boosted_trees, for_each_fold, standardised
 
 _INVERSE_PENALTIES = (1e-3, 1e-2, 0.1, 1.0, 10.0)
 _MIN_BOOSTING_CLASS = 40
@@ -37,7 +37,6 @@ def class_probabilities(
     task = _Task(labels, weight, splits, log_softmax(np.log(np.bincount(labels, weight))))
     # The learners are called dozens of times on checked arrays. An unfinished fit just loses on log-loss.
     with (
-        threads_for(len(x)),
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         sklearn.config_context(assume_finite=True, skip_parameter_validation=True),
     ):
@@ -60,13 +59,17 @@ class _Task:
     def held_out_logits(self, learners: Sequence[Any], x: np.ndarray, fewest: int = 1) -> np.ndarray:
         """Log-probabilities less the prior, by one learner for each split; 0 for a class that it lacked."""
         logits = np.zeros((len(x), len(self.prior)))
-        for learner, (training, held_out) in zip(learners, self.splits, strict=True):
+
+        def fit(fold: int) -> None:
+            learner, (training, held_out) = learners[fold], self.splits[fold]
             counts = np.bincount(self.labels[training])
             rows = training[counts[self.labels[training]] >= fewest]
             if np.count_nonzero(counts >= fewest) > 1:
                 learner.fit(x[rows], self.labels[rows], None if self.weight is None else self.weight[rows])
                 chances = learner.predict_proba(x[held_out]).clip(_FLOOR)
                 logits[np.ix_(held_out, learner.classes_)] = np.log(chances) - self.prior[learner.classes_]
+
+        for_each_fold(fit, range(len(self.splits)), len(x))
         return logits
 
     def loss(self, logits: np.ndarray) -> float:
@@ -105,7 +108,7 @@ def _boosted(task: _Task, x: np.ndarray, seed: int) -> np.ndarray:
     leaves = int(np.clip(np.sqrt(len(task.splits[0][0])) / 10, 4, 16))
     stopping: dict[str, Any] = {"early_stopping": True, "validation_fraction": 0.15, "n_iter_no_change": 8}
     boosted = boosted_trees(300, leaves, seed, True, learning_rate=0.2, l2_regularization=5.0, **stopping)
-    return task.held_out_logits([boosted] * len(task.splits), x, fewest=10)
+    return task.held_out_logits([sklearn.clone(boosted) for _ in task.splits], x, fewest=10)
 
 
 def quantile_codes(x: np.ndarray) -> np.ndarray:

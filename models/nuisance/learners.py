@@ -1,15 +1,19 @@
 """The learners behind every auxiliary model, and the features and threads that they run on."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
+import joblib
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import ThreadpoolController
 
 from ..network.scaling import robust_columns
 from ..sampling import sample_rows
+
+Fold = TypeVar("Fold")
 
 _ROWS_WORTH_THREADS = 100_000
 _thread_pools = cache(ThreadpoolController)
@@ -22,9 +26,18 @@ def boosted_trees(trees: int, leaves: int, seed: int, classes: bool = False, **o
     )
 
 
-def threads_for(rows: int) -> AbstractContextManager:
-    """On small data, threads spend longer waiting for each other than working."""
-    return _thread_pools().limit(limits=1 if rows < _ROWS_WORTH_THREADS else None)
+def for_each_fold(fit: Callable[[Fold], None], folds: Iterable[Fold], rows: int) -> None:
+    """On a large table, each fold has a thread.
+
+    The learners' own threads spin while they wait for each other, which is very slow on a busy machine.
+    """
+
+    def fit_alone(fold: Fold) -> None:
+        with _thread_pools().select(user_api="openmp").limit(limits=1):  # this limit is one thread's own
+            fit(fold)
+
+    with _thread_pools().limit(limits=1), ThreadPoolExecutor(joblib.cpu_count()) as threads:
+        list((map if rows < _ROWS_WORTH_THREADS else threads.map)(fit_alone, folds))
 
 
 def standardised(x: np.ndarray) -> np.ndarray:

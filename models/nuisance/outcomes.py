@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 from ...data.dataset import Dataset
 from ..sampling import sample_rows
 from .folds import assign_folds
-from .learners import boosted_trees, standardised, threads_for
+from .learners import boosted_trees, for_each_fold, standardised
 
 _FOLDS = 3
 _MAX_TRAINING_ROWS = 30_000  # for each arm and fold
@@ -23,17 +23,19 @@ def estimate_outcomes(dataset: Dataset, seed: int) -> np.ndarray:
     centre, spread = y.mean(), y.std()
     target = (y - centre) / spread
     candidates = np.zeros((2, len(y), dataset.n_arms))  # model, row, arm
-    with threads_for(len(y)):
-        for fold in np.unique(folds):
-            held_out = folds == fold
-            for arm in np.unique(dataset.arm[~held_out]):
-                rows = np.flatnonzero(~held_out & (dataset.arm == arm))
-                rows = rows[sample_rows(len(rows), _MAX_TRAINING_ROWS)]
-                weight = None if dataset.weight is None else dataset.weight[rows]
-                candidates[:, held_out, arm] = [
-                    learner.fit(x[rows], target[rows], sample_weight=weight).predict(x[held_out])
-                    for learner in _learners(len(rows), x.shape[1], seed)
-                ]
+
+    def fit(fold: int) -> None:
+        held_out = folds == fold
+        for arm in np.unique(dataset.arm[~held_out]):
+            rows = np.flatnonzero(~held_out & (dataset.arm == arm))
+            rows = rows[sample_rows(len(rows), _MAX_TRAINING_ROWS)]
+            weight = None if dataset.weight is None else dataset.weight[rows]
+            candidates[:, held_out, arm] = [
+                learner.fit(x[rows], target[rows], sample_weight=weight).predict(x[held_out])
+                for learner in _learners(len(rows), x.shape[1], seed)
+            ]
+
+    for_each_fold(fit, np.unique(folds), len(y))
     blends = [*candidates, candidates.mean(axis=0)]
     return centre + spread * min(
         blends, key=lambda blend: dataset.weights @ (target - dataset.observed(blend)) ** 2

@@ -17,7 +17,7 @@ from scipy.stats import rankdata
 from sklearn.linear_model import RidgeCV
 
 from ...nuisance.folds import assign_folds
-from ...nuisance.learners import boosted_trees, standardised, threads_for
+from ...nuisance.learners import boosted_trees, for_each_fold, standardised
 from ...sampling import sample_rows
 from ..aipw import aipw, standard_error
 from ..averages import GroupMeans, effect_of
@@ -153,15 +153,17 @@ def _forecast_in_sequence(x: np.ndarray, residuals: Residuals, folds: np.ndarray
     (treatment, outcome), x = residuals, standardised(x)
     features = x, np.rint(5 * x.clip(-3, 3)).astype(np.int8)  # binned, since weighted quantiles are slow
     forecast = np.where(folds > 0, 0.0, np.nan)
-    with threads_for(len(x)):
-        for fold in range(1, _FOLDS):
-            earlier = np.flatnonzero((folds < fold) & (treatment != 0))
-            rows = earlier[sample_rows(len(earlier), max(500, _MAX_TRAINING_CELLS // x.shape[1]))]
-            if len(rows) < 2:
-                continue
-            for learner, inputs in zip(_learners(len(rows)), features, strict=True):
-                learner.fit(inputs[rows], outcome[rows] / treatment[rows], treatment[rows] ** 2)
-                forecast[folds == fold] += learner.predict(inputs[folds == fold]) / 2
+
+    def fit(fold: int) -> None:
+        earlier = np.flatnonzero((folds < fold) & (treatment != 0))
+        rows = earlier[sample_rows(len(earlier), max(500, _MAX_TRAINING_CELLS // x.shape[1]))]
+        if len(rows) < 2:
+            return
+        for learner, inputs in zip(_learners(len(rows)), features, strict=True):
+            learner.fit(inputs[rows], outcome[rows] / treatment[rows], treatment[rows] ** 2)
+            forecast[folds == fold] += learner.predict(inputs[folds == fold]) / 2
+
+    for_each_fold(fit, range(1, _FOLDS), len(x))
     return forecast
 
 
