@@ -175,7 +175,7 @@ class Dataset:
             if rows is not None and rows.kept is not None:
                 arrays[f"{prefix}kept"] = rows.kept
         buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **arrays)
+        np.savez(buffer, **arrays)
         return buffer.getvalue()
 
     @classmethod

@@ -299,7 +299,12 @@ def holdout(schema: Schema, test: tuple[Any, Any]) -> Holdout:
     X, truth = test
     x = schema.encode(X)
     if isinstance(truth, Mapping):
-        return Holdout(x, {name: np.asarray(values) for name, values in truth.items()})
+        arrays = {name: np.asarray(values) for name, values in truth.items()}
+        if others := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
+            raise InputError(
+                f"In test, {others[0]!r} is not an array of numbers. Convert it with .astype(float)."
+            )
+        return Holdout(x, arrays)
     effect = read_numbers(_aligned(X, len(x), **{"true effect": truth})["true effect"])
     if not len(effect) or not np.isfinite(effect).all():
         raise InputError(

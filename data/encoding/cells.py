@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api import types
 
 from ..errors import InputError
@@ -63,8 +65,8 @@ def settle(values: pd.Series, notation: Notation = Notation()) -> tuple[pd.Serie
     text = _plain(pd.Series(distinct))
     text = text[~text.isin(MISSING_VALUES)]
     bare = _bare_numbers(text)
-    is_number = bare.str.fullmatch(_NUMBER_WITH["."]) | bare.str.fullmatch(_NUMBER_WITH[","])
-    is_date = text.str.fullmatch(f"({_YEAR_FIRST})|({_YEAR_LAST})|({_MONTH_NAMED})")
+    is_number = _matches(bare, _NUMBER_WITH["."]) | _matches(bare, _NUMBER_WITH[","])
+    is_date = _matches(text, f"({_YEAR_FIRST})|({_YEAR_LAST})|({_MONTH_NAMED})")
     if is_number.all() and (len(text) or len(distinct) < 2):
         used = Notation(decimal=_decimal_mark(bare, values.name, notation))
         parsed = _numbers(bare, used.decimal) / np.where(text.str.endswith("%"), 100, 1)
@@ -123,8 +125,15 @@ def _plain(cells: pd.Series) -> pd.Series:
     return text.str.strip().str.lower()
 
 
+def _matches(text: pd.Series, pattern: str) -> pd.Series:
+    """Patterns go straight to Arrow, since pandas' versions differ in how they anchor and translate them."""
+    found = pc.match_substring_regex(pa.array(text), f"^(?:{pattern})$").fill_null(False)
+    return pd.Series(found.to_numpy(zero_copy_only=False), text.index)
+
+
 def _bare_numbers(text: pd.Series) -> pd.Series:
     """Without currency signs, per cent signs and spaces between thousands; accountants' signs in front."""
+    cells = pa.array(text)
     for pattern, replacement in (
         ("−", "-"),
         (rf"^({_CURRENCY}) ?| ?({_CURRENCY})$| ?\p{{Sc}} ?| ?%$|^'", ""),
@@ -132,19 +141,19 @@ def _bare_numbers(text: pd.Series) -> pd.Series:
         (r"^\(([\d.,]+)\)$", r"-\1"),
         (r"^([\d.,]+)-$", r"-\1"),
     ):
-        text = text.str.replace(pattern, replacement, regex=True)
-    return text.replace(_TRUTH)
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    return pd.Series(pd.arrays.ArrowStringArray(cells), text.index).replace(_TRUTH)
 
 
 def _proven_marks(bare: pd.Series) -> set[str]:
-    point, comma = (bare.str.fullmatch(_NUMBER_WITH[mark]) for mark in ".,")
+    point, comma = (_matches(bare, _NUMBER_WITH[mark]) for mark in ".,")
     return {mark for mark, proof in ((".", point & ~comma), (",", comma & ~point)) if proof.any()}
 
 
 def _decimal_mark(bare: pd.Series, name: object, notation: Notation) -> str | None:
     marks = _proven_marks(bare)
     if len(marks) == 2:
-        examples = [bare[~bare.str.fullmatch(_NUMBER_WITH[mark])].iloc[0] for mark in ".,"]
+        examples = [bare[~_matches(bare, _NUMBER_WITH[mark])].iloc[0] for mark in ".,"]
         raise InputError(f"Column {name!r} mixes decimal marks, as in {examples}. Write them all one way.")
     mark = marks.pop() if marks else notation.decimal
     if mark is None and (marked := bare.str.contains("[.,]")).any():
@@ -161,7 +170,7 @@ def _numbers(bare: pd.Series, mark: str | None) -> pd.Series:
 
 
 def _dates(text: pd.Series, name: object, order: str | None) -> pd.Series:
-    year_last = text.str.fullmatch(_YEAR_LAST)
+    year_last = _matches(text, _YEAR_LAST)
     parts = [
         pd.to_datetime(text[rows].str.upper(), format="mixed", dayfirst=first, utc=True, errors="coerce")
         for rows, first in ((year_last, order == "dmy"), (~year_last, False))
@@ -174,7 +183,7 @@ def _dates(text: pd.Series, name: object, order: str | None) -> pd.Series:
 
 
 def _date_order(text: pd.Series, name: object, notation: Notation) -> str | None:
-    text = text[text.str.fullmatch(_YEAR_LAST)]
+    text = text[_matches(text, _YEAR_LAST)]
     if text.empty:
         return None
     fields = text.str.extract(r"^(\d+)\D(\d+)").astype(int)

@@ -124,7 +124,9 @@ class TableFile:
         for position, values in frame.items():
             if empty.any():
                 empty &= (
-                    values.isna() if is_typed(values) else values.fillna("").astype(str).str.strip() == ""
+                    values.isna()
+                    if is_typed(values)
+                    else values.astype("string").fillna("").str.strip() == ""
                 )
             if repeated.any() and not self.names[position].startswith("Unnamed: "):
                 name = self.names[position]
