@@ -37,7 +37,7 @@ def _render(result: Evaluation) -> str:
         loader=jinja2.FileSystemLoader(_FOLDERS), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.filters |= {"intervals": intervals, "rounded": rounded}
-    options = {"displayModeBar": False, "responsive": True, "typesetMath": False}
+    options = {"displayModeBar": False, "responsive": True}
     figures = {"gain": gain_figure, "toc": toc_figure, "calibration": calibration_figure}
     charts = {
         name: Markup(

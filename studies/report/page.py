@@ -105,7 +105,7 @@ def _suffix(findings: Findings, one: Comparison) -> str:
 
 
 def _embedded(name: str, figure: go.Figure) -> Markup:
-    options: dict[str, Any] = {"displayModeBar": False, "responsive": True, "typesetMath": False}
+    options: dict[str, Any] = {"displayModeBar": False, "responsive": True}
     return Markup(figure.to_html(options, include_plotlyjs=False, full_html=False, div_id=f"{name}-chart"))
 
 
