@@ -22,7 +22,7 @@ from .results import Results, Snapshot
 from .seeding import Seed, seeded
 from .storage.catalog import register_study
 from .storage.database import Database
-from .storage.url import strip_password
+from .storage.url import sqlite_storage, strip_password
 from .strategy.config import load_config, load_preset
 from .strategy.spec import Spec
 from .workers.pool import check_resources, run_studies
@@ -186,8 +186,9 @@ class STARNetSearch(Results, BaseEstimator):
         with ExitStack() as stack:
             url = self.storage
             if url is None:  # a file all the same, since workers are processes
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="starnet-"))
-                url = f"sqlite:///{Path(folder, 'search.db')}"
+                # Windows cannot delete a file that is open anywhere, which is no reason to lose the search.
+                folder = tempfile.TemporaryDirectory(prefix="starnet-", ignore_cleanup_errors=True)
+                url = sqlite_storage(Path(stack.enter_context(folder), "search.db"))
             yield stack.enter_context(Database(url, create=True, temporary=self.storage is None))
 
 

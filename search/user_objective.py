@@ -20,6 +20,7 @@ from ..models.conventions import checked_jobs
 from .seeding import Seed, seeded
 from .storage.catalog import register_study
 from .storage.database import Database
+from .storage.url import sqlite_storage
 from .strategy.config import load_preset
 from .strategy.space import SETTING_NAMES, Params, configuration_key
 from .strategy.spec import OBJECTIVES, Spec, check_names
@@ -148,7 +149,7 @@ class STARNetObjective:
                 # What is fitted once for all trials is kept as in any study, so the scores are a search's.
                 folder = tempfile.mkdtemp(prefix="starnet-")
                 weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-                database = Database(f"sqlite:///{Path(folder, 'shared.db')}", create=True, temporary=True)
+                database = Database(sqlite_storage(Path(folder, "shared.db")), create=True, temporary=True)
                 spec = dataclasses.replace(self.spec, keep_models=1)
                 self._trainer = training_objective(
                     register_study(database, self.dataset, spec), *self._hardware

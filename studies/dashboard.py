@@ -4,6 +4,7 @@ It is given Optuna's tables and no artifact store, so a study's rows and models 
 """
 
 import logging
+import sys
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 class _Server(ThreadingMixIn, WSGIServer):
     daemon_threads = True
+    allow_reuse_address = sys.platform != "win32"  # there it would let two servers take one port
 
 
 class _QuietHandler(WSGIRequestHandler):

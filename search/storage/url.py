@@ -32,6 +32,10 @@ def parse_storage(text: str | None) -> URL:
     return url.set(drivername="postgresql+psycopg")
 
 
+def sqlite_storage(path: Path) -> str:
+    return URL.create("sqlite", database=str(path)).render_as_string()
+
+
 def display(url: URL) -> str:
     if url.drivername == "sqlite":
         return str(url.database)

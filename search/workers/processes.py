@@ -17,6 +17,11 @@ from ..storage.record import StudyRecord
 from .worker import Objective, Worker
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# The first is for POSIX, and the second for Windows.
+_BEYOND_CTRL_C = {
+    "start_new_session": True,
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
 
 
 @dataclass(frozen=True)
@@ -46,10 +51,9 @@ def worker_process(orders: Orders, errors: IO[bytes] | None = None) -> Iterator[
     environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(orders.cores))
     command = [sys.executable, "-P", "-c", f"from {__name__} import _obey_orders; _obey_orders()"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": errors}
-    # A session of its own, so that Ctrl-C does not reach it.
-    with subprocess.Popen(command, **pipes, bufsize=0, env=environment, start_new_session=True) as process:  # type: ignore[call-overload]
+    with subprocess.Popen(command, **pipes, bufsize=0, env=environment, **_BEYOND_CTRL_C) as process:  # type: ignore[call-overload]
         try:
-            with suppress(BrokenPipeError):
+            with suppress(OSError):  # it has already ended
                 # On standard input, since the URL may hold a password and command lines are public.
                 process.stdin.write(json.dumps(asdict(orders)).encode() + b"\n")
             yield process
@@ -59,11 +63,14 @@ def worker_process(orders: Orders, errors: IO[bytes] | None = None) -> Iterator[
 
 def _obey_orders() -> None:
     def leave_when_orphaned() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        os.read(parent, 1)
         worker.leave()
         os._exit(1)
 
     orders = Orders(**json.loads(sys.stdin.readline()))
+    # On Windows, loading SciPy's libraries touches standard input, and so would wait for that read for ever.
+    parent = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     try:
         database = Database(orders.url, grace=orders.grace)
         studies = {study.id: study for study in find_studies(database)}

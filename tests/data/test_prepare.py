@@ -203,3 +203,8 @@ def test_new_rows_are_encoded_with_their_treatment_and_outcome(table):
         np.testing.assert_array_equal(getattr(encoded, name), np.delete(getattr(dataset, name), 2, axis=0))
     with pytest.raises(InputError, match="'no', 'yes' in training, but here holds 'maybe'"):
         prepare_new(dataset.schema, table, table.y.mask(table.index == 2, "maybe"), table.t)
+
+
+def test_a_truth_of_objects_is_refused_since_storing_it_would_take_a_pickle(table):
+    with pytest.raises(InputError, match="'effect' is not an array of numbers"):
+        prepare(table[["age"]], table.y, table.t, test=(table, {"effect": table.y.astype(object)}))
