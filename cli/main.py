@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from ..data.errors import StarnetError
 from . import analysis, service
+from .memory_cap import explaining_memory_cap
 
 
 class _Parser(argparse.ArgumentParser):
@@ -89,10 +90,13 @@ def console() -> NoReturn:
         received.append(signal.Signals(number))
         raise KeyboardInterrupt
 
+    # A pipe or file may not be UTF-8, as on Windows. Standard error already does this.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGINT, interrupt)
     signal.signal(signal.SIGTERM, interrupt)
     try:
-        sys.exit(main())
+        with explaining_memory_cap():
+            sys.exit(main())
     except KeyboardInterrupt:
         sys.stdout.flush()
         print("Stopped.", file=sys.stderr, flush=True)
