@@ -52,6 +52,13 @@ class Recommendation:
     def targets(self) -> bool:
         return not isinstance(self.rule.tree, Leaf)
 
+    @property
+    def rivals(self) -> list[int]:
+        """The arms that may do as well as the rule if given to all rows; none if the rule mixes arms."""
+        lows = self.valuation.gain["low"].iloc[: len(self.shares)]
+        unused = [arm for arm, share in enumerate(self.shares) if share == 0]
+        return [arm for arm in unused if lows.iloc[arm] <= 0] if len(unused) == len(lows) - 1 else []
+
 
 def recommend(
     fit: CrossFit,

@@ -96,7 +96,9 @@ class Policy:
             doubt = "" if sure else " That alone could be chance, but the effect does vary between rows."
             return f"On rows that did not choose it, this rule beats {simple} by {found.advantage}.{doubt}"
         doubt = f": its gain of {found.advantage} could be chance" if found.advantage else ""
-        return f"Targeting does no better than this simple rule on held-out rows{doubt}."
+        rivals = [repr(self.schema.arms[arm]) for arm in found.rivals]
+        close = f" Giving every row {' or '.join(rivals)} may be as good." if rivals else ""
+        return f"Targeting does no better than this simple rule on held-out rows{doubt}.{close}"
 
     def __repr__(self) -> str:
         found = self.recommendation

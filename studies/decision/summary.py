@@ -9,7 +9,7 @@ from ...models.inference.overlap import OverlapError
 from ...models.policy.allocation import Terms
 from ...models.policy.estimates import Estimate, Sample, rounded
 from ...models.policy.learning import recommend
-from ...models.policy.rule import EVERYONE, NOBODY, SIMPLE
+from ...models.policy.rule import SIMPLE
 
 _PARAGRAPH = Markup('<p class="callout" id="decision">{}</p>')
 
@@ -37,11 +37,11 @@ def _directions(better: str | None) -> tuple[str, ...]:
 def _rates(schema: Schema, sample: Sample) -> Markup:
     means = [sample.estimate(sample.mean(sample.scores, arm)) for arm in np.eye(len(schema.arms))]
     rates = [
-        Markup("{} with <b>{}</b>").format(_amount(schema, mean.estimate, mean, "%"), label)
+        Markup("{} at <b>{}</b>").format(_amount(schema, mean.estimate, mean, "%"), label)
         for label, mean in zip(schema.arms, means, strict=True)
     ]
     measure = schema.measure if schema.binary else f"the mean of {schema.outcome}"
-    return Markup("If all had the same {}, {} would be {} and {}.").format(
+    return Markup("If {} were set alike for all rows, {} would be {} and {}.").format(
         schema.treatment, measure, Markup(", ").join(rates[:-1]), rates[-1]
     )
 
@@ -49,10 +49,9 @@ def _rates(schema: Schema, sample: Sample) -> Markup:
 def _decision(fit: CrossFit, better: str, stated: bool) -> Markup:
     schema = fit.dataset.schema
     found = recommend(fit, Terms.read(schema, better=better), depth=None)
-    gains = found.valuation.gain
     lead = f"{'Since' if stated else 'If'} {better} is better, and costs aside,"
     if found.targets:
-        gain = Estimate(*gains.loc[SIMPLE])
+        gain = Estimate(*found.valuation.gain.loc[SIMPLE])
         low, middle, high = (
             _amount(schema, value, gain, "") for value in (gain.low, gain.estimate, gain.high)
         )
@@ -61,10 +60,7 @@ def _decision(fit: CrossFit, better: str, stated: bool) -> Markup:
             "(95% interval {} to {})."
         ).format(lead, middle, " percentage points" * schema.binary, low, high)
     best = found.shares.index(max(found.shares))
-    over_arms = gains[gains.index.str.startswith((NOBODY, EVERYONE))]
-    rivals = [
-        label for arm, label in enumerate(schema.arms) if arm != best and over_arms["low"].iloc[arm] <= 0
-    ]
+    rivals = [schema.arms[arm] for arm in found.rivals]
     if len(rivals) == len(schema.arms) - 1:
         return Markup("{} <b>no arm is reliably the best</b>, and targeting shows no gain.").format(lead)
     doubt = Markup(" ({} may be as good)").format(" or ".join(rivals)) if rivals else ""

@@ -37,6 +37,7 @@ def _sentences(found: Snapshot, findings: Findings) -> list[str]:
         "Effects were estimated by augmented inverse propensity weighting (AIPW; Robins et al. 1994).": True,
         f"Expected outcomes were the out-of-bag predictions of {model} of neural networks (STARNets), with a "
         "cross-fitted correction by ridge regression and boosted trees.": True,
+        "A cross-fitted Bayesian R-learner refined the networks' predictions.": found.spec.blend,
         "The propensity was known from the design.": known,
         "The propensity was cross-fitted by logistic regression and boosted trees.": not known,
         "Outcomes were taken to be missing at random given the arm and the covariates, and rows were also "

@@ -68,6 +68,11 @@ def test_the_interval_allows_for_a_model_that_departs_from_its_held_out_choice()
     assert same == held_out < reversed_ / 1.5
 
 
+def test_an_arm_that_may_be_as_good_is_named():
+    assert len(policy(cross_fit(lambda x: 0)).rivals) == 1
+    assert policy(cross_fit(lambda x: 1)).rivals == []
+
+
 def test_weights_say_whose_effect_counts():
     fit = cross_fit(lambda x: 1 + 2 * x[:, 0])
     weight = np.where(fit.dataset.x[:, 0] < -1.5, 30.0, 1.0)
