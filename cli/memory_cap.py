@@ -49,6 +49,10 @@ def explaining_memory_cap() -> Iterator[None]:
             os._exit(0)
     try:
         yield
+    except SystemExit as ending:  # its own message may blame a library that did not load
+        if ending.code == 1 and any(cap.room(command) < cap.size / 2 for cap in caps):
+            print(advice, file=sys.stderr)
+        raise
     except Exception as error:
         cause = str(error).strip().rpartition("\n")[2]
         sys.exit(f"starnet: Probably out of memory ({type(error).__name__}: {cause}). {advice}")

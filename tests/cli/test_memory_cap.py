@@ -18,6 +18,10 @@ def spin():  # as OpenBLAS does: at the cap, in native code, holding the interpr
     except OSError:
         any(itertools.repeat(False))
 
+def fail_when_full():
+    main.held = mmap.mmap(-1, 100_000_000)
+    return 1
+
 memory_cap._STUCK_SECONDS = 1
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(getattr(resource, sys.argv[1]), (200_000_000,) * 2)
@@ -37,6 +41,7 @@ def ending(spawn, limit, action):
     [
         ("RLIMIT_AS", "spin()", "-v"),
         ("RLIMIT_DATA", "spin()", "-d"),
+        ("RLIMIT_AS", "fail_when_full()", "-v"),
         ("RLIMIT_AS", "os.abort()", "-v"),
         ("RLIMIT_AS", "__import__('torch')", "-v"),
     ],
@@ -49,4 +54,4 @@ def test_it_names_the_cap(spawn, limit, action, option):
 
 
 def test_a_command_that_fits_ends_as_ever(spawn):
-    assert ending(spawn, "RLIMIT_AS", "3") == (3, "")
+    assert ending(spawn, "RLIMIT_AS", "1") == (1, "")
