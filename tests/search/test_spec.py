@@ -44,10 +44,10 @@ def test_the_work_budget_grows_with_the_rows_until_trials_replace_it():
 
 
 @pytest.mark.parametrize("rows", [50_000, 100_000, 300_000, 1_000_000])
-def test_a_large_table_can_afford_a_long_schedule(rows):
+def test_a_large_table_can_afford_the_larger_network(rows):
     spec = load_preset("auto")
     table = SimpleNamespace(x=np.broadcast_to(0.0, (rows, 50)), arm=np.arange(rows) % 2, n_arms=2)
-    wanted = spec.portfolio[: 1 + [one["steps"] for one in spec.portfolio].index(6000)]
+    wanted = spec.portfolio[: 1 + [one["width"] for one in spec.portfolio].index(32)]
     work = sum(training_work(Settings(**spec.training, **one), table, spec.members) for one in wanted)
     assert work <= spec.budget_for(rows, 50).work
 
