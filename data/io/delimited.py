@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -71,9 +72,18 @@ class DelimitedFile:
         columns = {
             position: _Column(capacity, self.notation.decimal, position in as_text) for position in positions
         }
-        for batch in self._batches(positions):
+
+        def convert(batch: pa.RecordBatch) -> None:
             for column, cells in zip(columns.values(), batch.columns, strict=True):
                 column.extend(cells)
+
+        # One block is converted while the next is split. Arrow's own threads lose an error's row number.
+        with ThreadPoolExecutor(1) as thread:
+            converting = thread.submit(lambda: None)
+            for batch in self._batches(positions):
+                converting.result()
+                converting = thread.submit(convert, batch)
+            converting.result()
         return columns
 
     def _decimal_mark(self, cells: pd.Series) -> str | None:

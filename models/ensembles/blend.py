@@ -16,6 +16,8 @@ from .fitted import Fit, Prediction
 _TEMPERATURE = 8
 _SMALLEST_WEIGHT = 0.03  # of the largest: a lighter bag is not worth its time in predicting
 _BLOCK_ROWS = 1024
+# With this many rows, members agree so well that a few predict as well as all of them, and far sooner.
+_MANY_ROWS, _ENOUGH_MEMBERS = 50_000, 24
 
 
 @dataclass(frozen=True)
@@ -86,4 +88,6 @@ def fit_blend(
     with ThreadPool(n_jobs) as threads:
         stage, outcomes = fit_final_stage(dataset, networks, propensity, seed, threads)
     bags: list[Any] = [fits[key].model for key in used]
+    if len(dataset.y) > _MANY_ROWS:
+        bags = [Bag(bag.members.first(_ENOUGH_MEMBERS)) for bag in bags]
     return Fit(Blend(bags, weights, stage), outcomes, observed_r2(dataset, outcomes)), used

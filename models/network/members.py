@@ -1,7 +1,7 @@
 """Networks that were trained alike, with the scaling that they were trained under."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -26,6 +26,11 @@ class Members:
 
     def __len__(self) -> int:
         return len(self.network.flat)
+
+    def first(self, count: int) -> Self:
+        network = Network(self.network.layout, self.network.binary, self.network.flat[:count])
+        network.moments += [(mean[:count], variance[:count]) for mean, variance in self.network.moments]
+        return replace(self, network=network)
 
     def map_blocks(self, function: Callable[[slice], Result], rows: int, threads: ThreadPool) -> list[Result]:
         size = int(np.clip(_UNIT_ROWS_PER_BLOCK // max(self.network.layout.outputs), 64, 1024))

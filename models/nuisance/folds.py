@@ -7,7 +7,7 @@ import numpy as np
 from ...data.dataset import Dataset
 from ..sampling import SAMPLE_ROWS, sample_rows
 
-_MAX_TRAINING_ROWS = 200_000
+_MAX_TRAINING_ROWS = 100_000
 
 Split = tuple[np.ndarray, np.ndarray]  # training rows, held-out rows
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from starnet.data.prepare import prepare
-from starnet.models.ensembles.blend import blend_weights
+from starnet.models import BaggedSTARNet
+from starnet.models.ensembles import blend
 from starnet.models.final_stage.basis import Basis
 from starnet.models.final_stage.chain import ON, ORDERS, Chain, Regression
 from starnet.models.final_stage.fit import fit_final_stage
@@ -142,7 +143,7 @@ def test_any_column_gives_finite_factors_and_a_prior_that_sums_to_one(values):
 
 def test_more_rows_sharpen_the_blend():
     scores = np.array([0.50, 0.49, 0.1])
-    few, many = blend_weights(scores, 200), blend_weights(scores, 20_000)
+    few, many = blend.blend_weights(scores, 200), blend.blend_weights(scores, 20_000)
     assert few[0] > few[1] > few[2] == 0
     assert many.tolist() == [1, 0, 0]
 
@@ -156,3 +157,15 @@ def test_jumps_are_found_in_the_baseline_and_in_the_effect_but_not_in_noise():
     assert thresholds(X[:, 0] + NOISE) == {}
     found = thresholds(X[:, 0] + 2 * (X[:, 1] > 0) + 3 * T * (X[:, 2] > 1) + NOISE)
     assert found == pytest.approx({1: 0.5, 2: 0.16}, abs=0.03)
+
+
+def test_a_large_tables_blend_keeps_fewer_members_and_predicts_as_well(monkeypatch):
+    dataset = prepare(X, X[:, 0] + T * (1 + X[:, 1]) + NOISE, T)
+    fits = {0: BaggedSTARNet(width=4, steps=200, n_members=40, random_state=0).fit_dataset(dataset).fit_}
+    models = []
+    for many_rows in (ROWS, ROWS - 1):
+        monkeypatch.setattr(blend, "_MANY_ROWS", many_rows)
+        models.append(blend.fit_blend(dataset, fits, np.c_[1 - CHANCE, CHANCE], 0, 1)[0].model)
+    assert [len(model.bags[0].members) for model in models] == [40, 24]
+    whole, cut = (np.diff(model.predict(dataset.x).outcomes) for model in models)
+    assert np.std(whole - cut) < 0.05 * whole.std()

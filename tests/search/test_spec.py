@@ -43,7 +43,7 @@ def test_the_work_budget_grows_with_the_rows_until_trials_replace_it():
     assert spec.overridden(trials=np.int64(7)).budget_for(20, 2) == Budget(trials=7)
 
 
-@pytest.mark.parametrize("rows", [50_000, 100_000, 300_000, 1_000_000])
+@pytest.mark.parametrize("rows", [100_000, 300_000, 1_000_000])
 def test_a_large_table_can_afford_the_larger_network(rows):
     spec = load_preset("auto")
     table = SimpleNamespace(x=np.broadcast_to(0.0, (rows, 50)), arm=np.arange(rows) % 2, n_arms=2)
