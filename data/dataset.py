@@ -175,7 +175,7 @@ class Dataset:
             if rows is not None and rows.kept is not None:
                 arrays[f"{prefix}kept"] = rows.kept
         buffer = io.BytesIO()
-        np.savez(buffer, **arrays)
+        np.savez(buffer, **arrays)  # type: ignore[arg-type]
         return buffer.getvalue()
 
     @classmethod

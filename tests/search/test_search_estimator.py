@@ -4,6 +4,7 @@ import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
+import alembic  # noqa: F401 (its first import gives its logger a handler)
 import numpy as np
 import optuna
 import pandas as pd
