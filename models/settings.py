@@ -14,6 +14,7 @@ MAX_BAG_WEIGHTS = 250_000_000
 MAX_BAG_DRAWS = 1_000_000_000  # members times rows
 RACE_STAGES = (8, 24)  # member counts at which a growing bag reports its score
 
+_BLEND_TEMPERATURE = 8
 _SECONDS_PER_PRODUCT = 9e-12
 _SECONDS_PER_TRIAL = 0.15
 _CHOICES = {"activation": ("tanh", "elu"), "recipe": ("short", "paper")}
@@ -92,6 +93,11 @@ def check_bag_size(settings: Settings, dataset: Dataset, n_members: int) -> None
             f"{members:,} such networks hold {weights:,} weights; the limit is {MAX_BAG_WEIGHTS:,}. "
             "Use fewer members, a smaller width or fewer columns."
         )
+
+
+def blend_margin(score: float, units: int) -> float:
+    """How far below this out-of-bag R² a bag's weight in the blend has fallen by a factor of e."""
+    return _BLEND_TEMPERATURE * max(1 - score, 1e-12) / units
 
 
 def training_work(settings: Settings, dataset: Dataset, n_members: int) -> float:

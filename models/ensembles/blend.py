@@ -9,11 +9,11 @@ import numpy as np
 from ...data.dataset import Dataset
 from ..final_stage.stage import FinalStage
 from ..metrics import observed_r2
+from ..settings import blend_margin
 from ..threads import ThreadPool
 from .bag import Bag
 from .fitted import Fit, Prediction
 
-_TEMPERATURE = 8
 _SMALLEST_WEIGHT = 0.03  # of the largest: a lighter bag is not worth its time in predicting
 _BLOCK_ROWS = 1024
 # With this many rows, members agree so well that a few predict as well as all of them, and far sooner.
@@ -60,8 +60,7 @@ class Blend:
 
 def blend_weights(scores: np.ndarray, units: int) -> np.ndarray:
     """Exponential weights, exp(-n (loss / least loss - 1) / 8), from out-of-bag R²: a tempered likelihood."""
-    losses = np.maximum(1 - scores, 1e-12)
-    weights = np.exp(-units * (losses / losses.min() - 1) / _TEMPERATURE)
+    weights = np.exp((scores - scores.max()) / blend_margin(scores.max(), units))
     weights[weights < _SMALLEST_WEIGHT] = 0
     return weights / weights.sum()
 

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...models.settings import blend_margin
 from ..trial import Entry, State
 from .selection import best_first
 from .spec import Spec
 
 FULL_MARGIN_ROWS = 5000
+_SLOW_WORK = 10
 
 
 class Heat(NamedTuple):
@@ -21,7 +23,7 @@ def next_stage(spec: Spec, members: int) -> int | None:
     return next((stage for stage in spec.places if stage > members), None)
 
 
-def next_heat(spec: Spec, entries: Sequence[Entry]) -> Heat:
+def next_heat(spec: Spec, rows: int, entries: Sequence[Entry]) -> Heat:
     """The trials paused at the earliest stage, once no other is still on its way there.
 
     Completed trials keep their places, so those that extend a finished study go on only if they do better.
@@ -31,8 +33,16 @@ def next_heat(spec: Spec, entries: Sequence[Entry]) -> Heat:
     if not paused:
         return Heat([], [])
     completed = [entry for entry in entries if entry.state == State.COMPLETE]
-    leaders = best_first([*paused, *completed])[: spec.places[stage]]
+    leaders = best_first([*paused, *completed])
+    if spec.blend and spec.objective == "oob_r2":
+        leaders.sort(key=lambda entry: -entry.merit + _handicap(entry, rows))
+    leaders = leaders[: spec.places[stage]]
     return Heat([e for e in leaders if e.open], [entry for entry in paused if entry not in leaders])
+
+
+def _handicap(entry: Entry, rows: int) -> float:
+    """The lead in R² that a slow trial needs. Without it, noise would often choose the slowest of equals."""
+    return max(entry.work / _SLOW_WORK - 1, 0) * blend_margin(entry.merit, rows) if entry.open else 0.0
 
 
 def trails(spec: Spec, rows: int, entries: Sequence[Entry], members: int, score: float) -> bool:

@@ -184,7 +184,7 @@ class Claims:
             if (params := proposer.propose(entries, room)) is not None:
                 return self._start(connection, params, proposer.cost(params))
         entries = [entry for entry in entries if entry not in waiting]
-        while any(heat := next_heat(self._study.spec, entries)):
+        while any(heat := next_heat(self._study.spec, self._study.about["rows"], entries)):
             for entry in heat.eliminated:
                 self._change(connection, entry, state=State.PRUNED, worker=None)
                 if next_stage(self._study.spec, entry.members):  # a finalist's members stay, for the blend

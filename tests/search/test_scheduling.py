@@ -17,7 +17,7 @@ from starnet.search.status import read_status
 from starnet.search.storage.record import partial_blobs
 from starnet.search.strategy.budget import Budget
 from starnet.search.strategy.proposals import FAILURES_IN_A_ROW, Proposer, SampleFirst
-from starnet.search.strategy.race import trails
+from starnet.search.strategy.race import next_heat, trails
 from starnet.search.strategy.space import configuration_key
 from starnet.search.trial import Entry, Result, State
 from starnet.search.trial_table import trial_records
@@ -333,3 +333,11 @@ def test_a_study_finishes_only_once_a_worker_has_concluded_it(url, new_study):
             worker.serve([study])
     assert attempts == [False, False]
     assert read_status([study])[0].finished
+
+
+@pytest.mark.parametrize(("lead", "work", "winner"), [(1e-4, 30, 0), (1e-2, 30, 1), (1e-4, 9, 1)])
+def test_a_slow_trial_goes_on_only_with_a_clear_lead(lead, work, winner):
+    quick = Entry(0, "{}", State.WAITING, None, score=0.1, work=1, members=24)
+    slow = dataclasses.replace(quick, number=1, score=0.1 + lead, work=work)
+    [promoted] = next_heat(load_preset("auto"), 40_000, [quick, slow]).promoted
+    assert promoted.number == winner
