@@ -115,14 +115,16 @@ def grid_gflops() -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-peers", action="store_true", help="time the kernel alone")
-    peers = () if parser.parse_args().no_peers else PEERS
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="CASE")
+    args = parser.parse_args()
+    peers = () if args.no_peers else PEERS
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     print(f"Microseconds per member per step; the kernel uses {LANES} lanes.\n")
     header = ["case", *peers, "kernel", *(["best peer / kernel"] if peers else []), "of sgemm's rate"]
     rows, ratios, peak = [], [], sgemm_gflops()
-    for name, case in CASES.items():
-        problem = make_problem(**case)
+    for name in args.cases:
+        problem = make_problem(**CASES[name])
         times = [*(peer_microseconds(problem) if peers else []), kernel_microseconds(problem)]
         if peers:
             ratios.append(min(times[:-1]) / times[-1])
