@@ -15,7 +15,7 @@ from ...data.dataset import Dataset
 from ..sampling import sample_rows
 from .classifier import quantile_codes
 from .folds import Split, cross_fitting_splits
-from .learners import boosted_trees, for_each_fold, standardised
+from .learners import boosted_trees, for_each_fold, in_blocks, standardised
 from .sites import demeaned
 
 _MIN_ROWS = 20
@@ -61,7 +61,7 @@ def _held_out_predictions(dataset: Dataset, target: np.ndarray, cells: np.ndarra
         if len(rows) >= _MIN_BOOSTING_ROWS:
             boosted = boosted_trees(int(np.clip(np.sqrt(count), 20, 100)), 6, 0, learning_rate=0.15)
             boosted.fit(codes[rows], target[rows], None if dataset.weight is None else dataset.weight[rows])
-            predictions[held_out, 1] = boosted.predict(codes[held_out])
+            predictions[held_out, 1] = in_blocks(boosted.predict, codes, held_out)
         if len(rows) > 2 and width <= _MAX_RIDGE_FEATURES:
             rows = rows[sample_rows(len(rows), _MAX_RIDGE_CELLS // width)]
             weights = dataset.weights[rows]

@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 
 from ..sampling import sample_rows
 from .folds import Split
-from .learners import boosted_trees, for_each_fold, standardised
+from .learners import boosted_trees, for_each_fold, in_blocks, standardised
 
 _INVERSE_PENALTIES = (1e-3, 1e-2, 0.1, 1.0, 10.0)
 _MIN_BOOSTING_CLASS = 40
@@ -66,7 +66,7 @@ class _Task:
             rows = training[counts[self.labels[training]] >= fewest]
             if np.count_nonzero(counts >= fewest) > 1:
                 learner.fit(x[rows], self.labels[rows], None if self.weight is None else self.weight[rows])
-                chances = learner.predict_proba(x[held_out]).clip(_FLOOR)
+                chances = in_blocks(learner.predict_proba, x, held_out).clip(_FLOOR)
                 logits[np.ix_(held_out, learner.classes_)] = np.log(chances) - self.prior[learner.classes_]
 
         for_each_fold(fit, range(len(self.splits)), len(x))

@@ -16,6 +16,7 @@ from ..sampling import sample_rows
 Fold = TypeVar("Fold")
 
 _ROWS_WORTH_THREADS = 100_000
+_BLOCK_ROWS = 8192
 _thread_pools = cache(ThreadpoolController)
 
 
@@ -38,6 +39,11 @@ def for_each_fold(fit: Callable[[Fold], None], folds: Iterable[Fold], rows: int)
 
     with _thread_pools().limit(limits=1), ThreadPoolExecutor(joblib.cpu_count()) as threads:
         list((map if rows < _ROWS_WORTH_THREADS else threads.map)(fit_alone, folds))
+
+
+def in_blocks(predict: Callable[[np.ndarray], np.ndarray], x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Predictions for some rows. Every tree reads every row, so blocks that fit the cache are quicker."""
+    return np.concatenate([predict(x[block]) for block in np.array_split(rows, len(rows) // _BLOCK_ROWS + 1)])
 
 
 def standardised(x: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 from ...data.dataset import Dataset
 from ..sampling import sample_rows
 from .folds import assign_folds
-from .learners import boosted_trees, for_each_fold, standardised
+from .learners import boosted_trees, for_each_fold, in_blocks, standardised
 
 _FOLDS = 3
 _MAX_TRAINING_ROWS = 30_000  # for each arm and fold
@@ -25,13 +25,13 @@ def estimate_outcomes(dataset: Dataset, seed: int) -> np.ndarray:
     candidates = np.zeros((2, len(y), dataset.n_arms))  # model, row, arm
 
     def fit(fold: int) -> None:
-        held_out = folds == fold
-        for arm in np.unique(dataset.arm[~held_out]):
-            rows = np.flatnonzero(~held_out & (dataset.arm == arm))
+        held_out, training = np.flatnonzero(folds == fold), folds != fold
+        for arm in np.unique(dataset.arm[training]):
+            rows = np.flatnonzero(training & (dataset.arm == arm))
             rows = rows[sample_rows(len(rows), _MAX_TRAINING_ROWS)]
             weight = None if dataset.weight is None else dataset.weight[rows]
             candidates[:, held_out, arm] = [
-                learner.fit(x[rows], target[rows], sample_weight=weight).predict(x[held_out])
+                in_blocks(learner.fit(x[rows], target[rows], sample_weight=weight).predict, x, held_out)
                 for learner in _learners(len(rows), x.shape[1], seed)
             ]
 

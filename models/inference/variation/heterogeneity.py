@@ -17,7 +17,7 @@ from scipy.stats import rankdata
 from sklearn.linear_model import RidgeCV
 
 from ...nuisance.folds import assign_folds
-from ...nuisance.learners import boosted_trees, for_each_fold, standardised
+from ...nuisance.learners import boosted_trees, for_each_fold, in_blocks, standardised
 from ...sampling import sample_rows
 from ..aipw import aipw, standard_error
 from ..averages import GroupMeans, effect_of
@@ -161,7 +161,7 @@ def _forecast_in_sequence(x: np.ndarray, residuals: Residuals, folds: np.ndarray
             return
         for learner, inputs in zip(_learners(len(rows)), features, strict=True):
             learner.fit(inputs[rows], outcome[rows] / treatment[rows], treatment[rows] ** 2)
-            forecast[folds == fold] += learner.predict(inputs[folds == fold]) / 2
+            forecast[folds == fold] += in_blocks(learner.predict, inputs, np.flatnonzero(folds == fold)) / 2
 
     for_each_fold(fit, range(1, _FOLDS), len(x))
     return forecast
