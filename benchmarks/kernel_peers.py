@@ -12,7 +12,7 @@ import torch
 
 from starnet.models.network.layout import NORM_EPSILON
 from starnet.models.training.batches import Batches, draw_bags
-from starnet.models.training.problem import Problem
+from starnet.models.training.problem import LABELS, Problem
 from starnet.models.training.recipe import ADAM_BETA1, ADAM_EPSILON
 from starnet.models.training.torch_trainer import Trainer, adam
 
@@ -67,7 +67,7 @@ def _jax_member(problem: Problem, sampled: bool) -> Callable:
         return jax.nn.softplus(logits) - labels * logits
 
     def loss(p, block, weights):
-        hidden, y, treated = block[:, :-2], block[:, -2], block[:, -1]
+        hidden, y, treated = block[:, :-LABELS], block[:, -3], block[:, -2]
         for k in range(settings.layers):
             values = activate(hidden @ p[f"weight{k}"].T + p[f"bias{k}"])
             centred = values - weights @ values
