@@ -86,10 +86,11 @@ def recommend(
         gain = Estimate(*Valuation.of(schema, sample, terms, chances[sample.rows]).gain.loc[SIMPLE])
         # Leaving a row out moves a flat model against it, so a loss here is no measure of anything.
         if gain.estimate > _ROUNDING * sample.scores.std() and not isinstance(targeted.tree, Leaf):
-            advantage = gain
-        if advantage and (advantage.low > 0 or _is_corroborated(fit.evidence, rule, chances, level)):
             drift = _drift(targeted, predict, table, sample, chances) if depth or predict else 0.0
-            rule, valuation = targeted, Valuation.of(schema, sample, terms, chances[sample.rows], drift)
+            held_out = Valuation.of(schema, sample, terms, chances[sample.rows], drift)
+            advantage = Estimate(*held_out.gain.loc[SIMPLE])
+            if advantage.low > 0 or _is_corroborated(fit.evidence, rule, chances, level):
+                rule, valuation = targeted, held_out
         if depth and len(schema.covariates) > MAX_COLUMNS:
             notes.append(
                 f"Trees were sought among the {MAX_COLUMNS} covariates that the effect follows most."
