@@ -289,7 +289,7 @@ def speed(_: argparse.Namespace) -> Rows:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, default=300)
-    parser.add_argument("--model-runs", type=int, default=70)
+    parser.add_argument("--model-runs", type=int, default=100)
     parser.add_argument("--tree-runs", type=int, default=15)
     parser.add_argument("--problems", type=int, default=20)
     parser.add_argument("--results", type=Path, default=Path("build/decisions.jsonl"))
