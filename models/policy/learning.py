@@ -21,7 +21,6 @@ from ..inference.evidence import Evidence
 from ..inference.intervals import simultaneous
 from ..inference.variation.heterogeneity import assess_heterogeneity
 from ..nuisance.folds import assign_folds
-from ..nuisance.learners import for_each_fold
 from ..sampling import sample_rows
 from .allocation import Price, Terms
 from .estimates import Estimate, Sample
@@ -144,18 +143,12 @@ def _targeted_rule(
         return Rule(terms, *best_tree(columns, rows, gains, weights[rows], depth, terms))
 
     folds, chances = assign_folds(table, _FOLDS, _FOLD_SEED), np.empty(evidence.predicted.shape)
-    rules = {}
-
-    def fit_without(fold: int) -> None:
-        rules[fold] = tree_rule(np.flatnonzero(folds[observed] != fold))
-
-    for_each_fold(fit_without, range(_FOLDS + 1), len(folds))  # no row is in the last fold
     for fold in range(_FOLDS):
-        rule, held_out = rules[fold], folds == fold
+        rule, held_out = tree_rule(np.flatnonzero(folds[observed] != fold)), folds == fold
         assert rule.tree is not None
         gains = predict_gains(rule.tree, table.schema.encoder, table.x[held_out])
         chances[held_out] = rule.price.assign(gains, terms.spend).chances(table.n_arms)
-    return rules[_FOLDS], chances
+    return tree_rule(np.arange(len(fit.dataset.y))), chances
 
 
 def _smoothed_scores(fit: CrossFit, rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
