@@ -22,7 +22,7 @@ from .worker import OnProgress
 
 CONNECT_SECONDS = 10
 POLL_SECONDS = 0.5
-STOP_SECONDS = 3
+STOP_SECONDS = 15
 MAX_STARTS = 4  # on one of Dask's workers, where ours keeps being killed
 
 logger = logging.getLogger(__name__)
@@ -85,15 +85,21 @@ class _Placement:
         return True
 
     def stop(self) -> None:
-        from distributed import Event, wait
+        """Wait for the workers to end, or one could claim a trial again after it has been handed back."""
+        from distributed import Event
 
         with suppress(Exception):  # with the scheduler gone, the tasks stop by themselves
-            stop = Event(self._orders.group, self._client)
+            stop, deadline = Event(self._orders.group, self._client), time.monotonic() + STOP_SECONDS
             stop.set()
-            wait(list(self._tasks.values()), timeout=STOP_SECONDS)
-            stop.clear()
-        with suppress(Exception):
+            # Dask's own `wait` needs a default client.
+            while self._unfinished() & self._client.nthreads().keys() and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS / 10)
+            if not self._unfinished():
+                stop.clear()  # else it stays set, for a node that answers late
             self._client.cancel(list(self._tasks.values()))
+
+    def _unfinished(self) -> set[str]:
+        return {address for address, task in self._tasks.items() if not task.done()}
 
     def _start(self, address: str, threads: int) -> None:
         orders = self._orders

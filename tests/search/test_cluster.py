@@ -3,17 +3,19 @@
 import os
 import signal
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, Event, LocalCluster, get_worker
 
 from starnet.data.errors import InputError, StarnetError
 from starnet.search import open_studies, run_studies
 from starnet.search.status import read_status
 from starnet.search.storage.blobs import delete_blobs, write_blob
+from starnet.search.workers.cluster import starnet_worker
 
 LOCAL = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
 
@@ -56,6 +58,25 @@ def test_ctrl_c_stops_the_cluster_s_workers_and_hands_back_their_trials(
     assert [(entry.state, entry.failures) for entry in study.entries()] == [("WAITING", 0)] * 2
     assert not any(psutil.pid_exists(worker.pid) for worker in started)
     wait_until(lambda: not any("starnet" in str(key) for key in list(cluster.scheduler.tasks)))
+
+
+def test_a_search_waits_for_slow_nodes_to_stop_their_workers(cluster, postgres, new_study, monkeypatch):
+    def slowly(*arguments):
+        outcome = starnet_worker(*arguments)
+        time.sleep(1)
+        Event(f"stopped on {get_worker().address}").set()
+        return outcome
+
+    def interrupt(study, _):
+        if len(workers(study)) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("starnet.search.workers.cluster.starnet_worker", slowly)
+    study = new_study(postgres.new_database(), steps=10_000_000, trials=4)
+    with Client(cluster, set_as_default=False) as client:
+        with pytest.raises(KeyboardInterrupt):
+            run_studies([study], scheduler=client, on_progress=interrupt)
+        assert [Event(f"stopped on {node}", client).is_set() for node in client.nthreads()] == [True] * 2
 
 
 def test_a_killed_worker_is_started_again_and_all_stop_with_the_scheduler(
