@@ -163,7 +163,7 @@ class Decisions(Evaluator, Analysis):
             return self._fitted()[1].predict(x, self.n_jobs).outcomes
 
         found = recommend(fit, terms, depth, level, self.n_jobs, predict)
-        return Policy(schema, found, self.model_bytes()).priced_on(fit.evidence.table)
+        return Policy(schema, found, self.model_bytes())
 
 
 def _rule_to_value(

@@ -7,7 +7,7 @@ intervals also allow for the rows on which it departs from the held-out choice.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
@@ -31,6 +31,7 @@ from .tree_search import MAX_COLUMNS, MAX_DEPTH, best_tree, bin_columns
 _FOLDS = 5
 _FOLD_SEED = 7  # not the nuisances' folds
 _MAX_SMOOTHED_ROWS = 50_000
+_PRICING_ROWS = 100_000
 _BLOCK_ROWS = 2048
 _MIN_UNITS = 10
 _MIN_CHANGED = 0.05  # the share of rows whose arm differs from the simple rule's
@@ -82,14 +83,17 @@ def recommend(
         notes.append(f"Targeting was not tried: it takes {_MIN_UNITS} rows or clusters in each arm.")
     else:
         targeted, chances = _targeted_rule(fit, terms, depth, n_jobs)
-        gain = Estimate(*Valuation.of(schema, sample, terms, chances[sample.rows]).gain.loc[SIMPLE])
-        # Leaving a row out moves a flat model against it, so a loss here is no measure of anything.
-        if gain.estimate > _ROUNDING * sample.scores.std() and not isinstance(targeted.tree, Leaf):
-            drift = _drift(targeted, predict, table, sample, chances) if depth or predict else 0.0
+        if not isinstance(targeted.tree, Leaf):
+            drift = 0.0
+            if depth or predict:
+                targeted, drift = _as_deployed(targeted, predict, table, sample, chances)
             held_out = Valuation.of(schema, sample, terms, chances[sample.rows], drift)
-            advantage = Estimate(*held_out.gain.loc[SIMPLE])
-            if advantage.low > 0 or _is_corroborated(fit.evidence, rule, chances, level):
-                rule, valuation = targeted, held_out
+            gain = Estimate(*held_out.gain.loc[SIMPLE])
+            # Leaving a row out moves a flat model against it, so a loss here is no measure of anything.
+            if gain.estimate > _ROUNDING * sample.scores.std():
+                advantage = gain
+                if gain.low > 0 or _is_corroborated(fit.evidence, rule, chances, level):
+                    rule, valuation = targeted, held_out
         if depth and len(schema.covariates) > MAX_COLUMNS:
             notes.append(
                 f"Trees were sought among the {MAX_COLUMNS} covariates that the effect follows most."
@@ -99,16 +103,23 @@ def recommend(
     return Recommendation(rule, valuation, tuple(shares.tolist()), advantage, level, tuple(notes))
 
 
-def _drift(
+def _as_deployed(
     rule: Rule, predict: Predict | None, table: Dataset, sample: Sample, held_out: np.ndarray
-) -> float:
-    """The standard error of the gap in value between the rule and the held-out choice."""
-    places = sample_rows(len(sample.rows))
-    rows, weights = sample.rows[places], sample.weights[places]
-    outcomes = predict(table.x[rows]) if predict and rule.tree is None else None
-    given = rule.assign(table.schema, table.x[rows], outcomes, weights).chances(table.n_arms)
-    gaps = ((given - held_out[rows]) * rule.terms.net(sample.scores[places])).sum(axis=1)
-    return standard_error(weights * gaps, sample.units[places]) * np.sqrt(len(sample.rows) / len(rows))
+) -> tuple[Rule, float]:
+    """The rule as users get it, and the standard error of the gap in value between it and the held-out one.
+
+    A budget's price is set by the model's own predictions, which out-of-bag ones only resemble.
+    """
+    rows, terms, outcomes = sample_rows(len(table.y), _PRICING_ROWS), rule.terms, None
+    x, weights = table.x[rows], table.weights[rows]
+    if predict and rule.tree is None:
+        outcomes = predict(x)
+        rule = replace(rule, price=Price.fit(terms.gains(outcomes), weights, terms.spend, terms.budget))
+    departures = rule.assign(table.schema, x, outcomes, weights).chances(table.n_arms) - held_out[rows]
+    _, own, places = np.intersect1d(rows, sample.rows, assume_unique=True, return_indices=True)
+    gaps = (departures[own] * terms.net(sample.scores[places])).sum(axis=1)
+    error = standard_error(sample.weights[places] * gaps, sample.units[places])
+    return rule, error * np.sqrt(len(sample.rows) / len(places))
 
 
 def _is_corroborated(evidence: Evidence, simple: Rule, chances: np.ndarray, level: float) -> bool:

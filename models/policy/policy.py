@@ -8,7 +8,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,14 +16,12 @@ import numpy as np
 import pandas as pd
 import safetensors.numpy
 
-from ...data.dataset import Dataset
 from ...data.errors import InputError
 from ...data.io.files import PathLike, replacing
 from ...data.schema import Schema
 from ...data.versions import pending
 from ..ensembles.fitted import FittedModel
-from ..sampling import sample_rows
-from .allocation import Price, draw
+from .allocation import draw
 from .estimates import Estimate
 from .learning import Recommendation
 from .rule import Rule, Valuation
@@ -77,16 +75,6 @@ class Policy:
         # The same list always gets the same lot, yet rows that are looked up singly do not all share one.
         rng = np.random.default_rng(zlib.crc32(np.ascontiguousarray(x).data))
         return np.array(self.schema.arms, dtype=object)[draw(assignment, self.rule.terms, rng)]
-
-    def priced_on(self, dataset: Dataset) -> Self:
-        """With the budget's price set by the model's own predictions, which out-of-bag ones only resemble."""
-        terms = self.rule.terms
-        if self.rule.tree is not None or terms.budget is None:
-            return self
-        rows = sample_rows(len(dataset.y), 100_000)
-        gains = terms.gains(self._model.predict(dataset.x[rows]).outcomes)
-        rule = replace(self.rule, price=Price.fit(gains, dataset.weights[rows], terms.spend, terms.budget))
-        return replace(self, recommendation=replace(self.recommendation, rule=rule))
 
     def verdict(self) -> str:
         found = self.recommendation
