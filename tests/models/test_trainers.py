@@ -130,9 +130,9 @@ def test_training_resumes_exactly(device, rows):
 
 
 @pytest.mark.parametrize("device", DEVICES[1:])
-@pytest.mark.parametrize("rows", [300, 3000])
-def test_devices_give_the_same_bag(device, rows):
-    dataset = table(rows)
+@pytest.mark.parametrize(("rows", "arms"), [(300, 2), (3000, 2), (3000, 4)])
+def test_devices_give_the_same_bag(device, rows, arms):
+    dataset = table(rows, arms=arms)
     options = {
         "layers": 2,
         "width": 4,
