@@ -37,7 +37,9 @@ def for_each_fold(fit: Callable[[Fold], None], folds: Iterable[Fold], rows: int)
         with _thread_pools().select(user_api="openmp").limit(limits=1):  # this limit is one thread's own
             fit(fold)
 
-    with _thread_pools().limit(limits=1), ThreadPoolExecutor(joblib.cpu_count()) as threads:
+    blas = _thread_pools().select(user_api="blas").info()  # a worker limits it to its share of the cores
+    cores = min([joblib.cpu_count(), *(pool["num_threads"] for pool in blas)])
+    with _thread_pools().limit(limits=1), ThreadPoolExecutor(cores) as threads:
         list((map if rows < _ROWS_WORTH_THREADS else threads.map)(fit_alone, folds))
 
 
