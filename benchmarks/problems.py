@@ -15,7 +15,7 @@ from scipy.special import expit
 from starnet.data.sources.downloads import data_folder
 from starnet.data.sources.split import Split
 
-UNTOUCHED = 10_000
+UNTOUCHED = 10_070
 TEST_ROWS = 1000
 EFFECTS = ("smooth", "stepped", "sparse", "dense", "absent")
 OUTCOMES = ("even", "uneven", "heavy-tailed", "even", "binary", "rare", "mostly zero")

@@ -11,7 +11,7 @@ import numpy as np
 from sqlalchemy import Connection
 
 from ..models.ensembles.bagging import Bagging
-from ..models.ensembles.blend import fit_blend
+from ..models.ensembles.blending import fit_blend
 from ..models.ensembles.fitted import Fit
 from ..models.estimators import BaggedSTARNet, BlendedSTARNet, BoostedSTARNet, STARNet, model_from_bytes
 from ..models.final_stage.thresholds import find_thresholds
@@ -92,7 +92,12 @@ class TrainingObjective:
 
     def blend(self, among: list[Entry]) -> Answer:
         """Fit the answer from those of the candidates whose members are stored, and store it."""
-        dataset, fits = self._dataset, {}
+        dataset, fits, best = self._dataset, {}, self._study.best()
+        params = {entry.number: entry.params for entry in [*among, best]}
+
+        def bagging(number: int) -> Bagging:
+            return self._bagging(self.estimator(params[number]))
+
         for entry in among:
             whole = model_blob(entry.number), outcomes_blob(entry.number)
             model, outcomes = map(
@@ -102,11 +107,10 @@ class TrainingObjective:
                 fits[entry.number] = Fit(
                     model_from_bytes(model).fit_.model, array_from_bytes(outcomes), entry.score
                 )
-        if (best := self._study.best()).number not in fits:  # as in a copy of a study
-            fits[best.number] = self._bagging(self.estimator(best.params)).grow()
-        fit, weights = fit_blend(
-            dataset, fits, self._nuisances.propensity.scores, self._spec.seed, self._n_jobs
-        )
+        if best.number not in fits:  # as in a copy of a study
+            fits[best.number] = bagging(best.number).grow()
+        propensity, seed = self._nuisances.propensity.scores, self._spec.seed
+        fit, weights = fit_blend(dataset, fits, bagging, propensity, seed, self._n_jobs)
         parts: list[Any] = [fit.oob_outcomes]
         if dataset.unobserved is not None:
             parts.append(fit.model.predict(dataset.unobserved.x, self._n_jobs).outcomes)

@@ -31,6 +31,7 @@ class Bagging:
     device: str
     n_jobs: int | None
     thresholds: Thresholds = ()
+    precision: np.ndarray | float = 1.0
 
     def grow(
         self,
@@ -47,7 +48,7 @@ class Bagging:
         racing = on_stage and self.device == "cpu"  # a GPU trains a hundred members about as fast as eight
         stages = [size for size in RACE_STAGES if racing and done < size < self.members]
         with ThreadPool(self.n_jobs, progress.tick) as threads:
-            problem = Problem(self.settings, self.dataset, self.seed, self.thresholds)
+            problem = self._problem()
             parts = [(start, self._bags(range(done)))] if start else []
             for first, last in pairwise([done, *stages, self.members]):
                 run = Run(problem, range(first, last), self._bags(range(first, last)), self.device)
@@ -61,12 +62,7 @@ class Bagging:
 
     def snapshots(self, steps: Iterable[int]) -> Iterator[Fit]:
         members = range(self.members)
-        run = Run(
-            Problem(self.settings, self.dataset, self.seed, self.thresholds),
-            members,
-            self._bags(members),
-            self.device,
-        )
+        run = Run(self._problem(), members, self._bags(members), self.device)
         for stop in steps:
             if not run.step < stop <= self.settings.steps:
                 raise InputError(f"Steps must rise from 1 to at most {self.settings.steps}; {stop} does not.")
@@ -74,6 +70,9 @@ class Bagging:
                 run.advance(stop, threads)
                 fit, _ = self._score(*run.snapshot(threads), threads)
             yield fit
+
+    def _problem(self) -> Problem:
+        return Problem(self.settings, self.dataset, self.seed, self.thresholds, self.precision)
 
     def _bags(self, members: range) -> np.ndarray:
         return draw_bags(self.dataset.arm, self.dataset.cluster, self.seed, members)

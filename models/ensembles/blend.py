@@ -1,23 +1,17 @@
 """The answer of a search: a weighted mean of its leading bags, under the final stage."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ...data.dataset import Dataset
 from ..final_stage.stage import FinalStage
-from ..metrics import observed_r2
-from ..settings import blend_margin
 from ..threads import ThreadPool
 from .bag import Bag
-from .fitted import Fit, Prediction
+from .fitted import Prediction
 
-_SMALLEST_WEIGHT = 0.03  # of the largest: a lighter bag is not worth its time in predicting
 _BLOCK_ROWS = 1024
-# With this many rows, members agree so well that a few predict as well as all of them, and far sooner.
-_MANY_ROWS, _ENOUGH_MEMBERS = 50_000, 24
 
 
 @dataclass(frozen=True)
@@ -29,14 +23,7 @@ class Blend:
     stage: FinalStage
 
     def predict(self, x: np.ndarray, n_jobs: int | None = -1, reference: int = 0) -> Prediction:
-        outcomes, spreads = map(
-            np.array, zip(*(bag.mean_and_spread(x, n_jobs, reference) for bag in self.bags), strict=True)
-        )
-        networks = np.tensordot(self.weights, outcomes, 1)
-        outcomes -= networks
-        variance = np.tensordot(
-            self.weights, np.nan_to_num(spreads) ** 2 + (outcomes - outcomes[..., [reference]]) ** 2, 1
-        )
+        networks, variance = pool_bags(self.bags, self.weights, x, n_jobs, reference)
 
         def block(start: int) -> Prediction:
             rows = slice(start, start + _BLOCK_ROWS)
@@ -58,35 +45,14 @@ class Blend:
         return cls(bags, parts["weights"], FinalStage.from_description(parts["stage"]))
 
 
-def blend_weights(scores: np.ndarray, units: int) -> np.ndarray:
-    """Exponential weights, exp(-n (loss / least loss - 1) / 8), from out-of-bag R²: a tempered likelihood."""
-    weights = np.exp((scores - scores.max()) / blend_margin(scores.max(), units))
-    weights[weights < _SMALLEST_WEIGHT] = 0
-    return weights / weights.sum()
-
-
-def mean_outcomes(dataset: Dataset, oob_outcomes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weighted mean of (bags, rows, arms). A row that was in every member's bag gets its arm's mean."""
-    arm_means = np.bincount(dataset.arm, dataset.y) / np.bincount(dataset.arm)
-    totals = np.tensordot(weights, np.isfinite(oob_outcomes), 1)
-    return np.where(
-        totals > 0, np.tensordot(weights, np.nan_to_num(oob_outcomes), 1) / totals.clip(1e-12), arm_means
+def pool_bags(
+    bags: Sequence[Bag], weights: np.ndarray, x: np.ndarray, n_jobs: int | None, reference: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The bags' mean outcomes, and the variance between all members of the gaps from arm `reference`."""
+    outcomes, spreads = map(
+        np.array, zip(*(bag.mean_and_spread(x, n_jobs, reference) for bag in bags), strict=True)
     )
-
-
-def fit_blend(
-    dataset: Dataset, fits: Mapping[int, Fit], propensity: np.ndarray, seed: int, n_jobs: int | None
-) -> tuple[Fit, dict[int, float]]:
-    """The blend of bags that were fitted to `dataset`, and the weights of those that it uses."""
-    from ..final_stage.fit import fit_final_stage  # numba is loaded only to train
-
-    all_weights = blend_weights(np.array([fit.oob_score for fit in fits.values()]), dataset.units.max() + 1)
-    used = {key: float(weight) for key, weight in zip(fits, all_weights, strict=True) if weight}
-    weights = np.array(list(used.values()))
-    networks = mean_outcomes(dataset, np.array([fits[key].oob_outcomes for key in used]), weights)
-    with ThreadPool(n_jobs) as threads:
-        stage, outcomes = fit_final_stage(dataset, networks, propensity, seed, threads)
-    bags: list[Any] = [fits[key].model for key in used]
-    if len(dataset.y) > _MANY_ROWS:
-        bags = [Bag(bag.members.first(_ENOUGH_MEMBERS)) for bag in bags]
-    return Fit(Blend(bags, weights, stage), outcomes, observed_r2(dataset, outcomes)), used
+    means = np.tensordot(weights, outcomes, 1)
+    outcomes -= means
+    squares = np.nan_to_num(spreads) ** 2 + (outcomes - outcomes[..., [reference]]) ** 2
+    return means, np.tensordot(weights, squares, 1)

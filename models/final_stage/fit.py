@@ -19,9 +19,11 @@ from .posterior import Posterior
 from .sampling import Sweeps, row_blocks, run_chains
 from .stage import FinalStage, loadings_of, network_functions, term_inputs
 
-# Prior means and standard deviations of a part's level and slope. The baseline's level is centred later.
-_BASELINE_PRIOR = (0.0, 1.0), (3.0, 0.1)
-_EFFECT_PRIOR = (0.0, 0.5), (0.5, 0.4)
+# Prior standard deviations of a part's level and slope.
+_BASELINE_SDS = 3.0, 0.1
+_EFFECT_LEVEL_SD, _EFFECT_SLOPE_SD = 0.5, 0.4  # the slope's at a reliability of 1, which is its mean
+_LEAST_SLOPE_SD = 0.02
+_AVERAGED_ROWS = 1000
 MOST_COVARIATES = 500
 
 
@@ -43,14 +45,19 @@ def fit_final_stage(
     seed: int,
     threads: ThreadPool,
     plan: Plan = _FULL,
+    reliability: np.ndarray | float = 0.5,
+    precision: np.ndarray | None = None,
 ) -> tuple[FinalStage, np.ndarray]:
-    """The stage, and each row's outcomes from a chain that had not seen it. `networks` are out of bag."""
+    """The stage, and each row's outcomes from a chain that had not seen it. `networks` are out of bag.
+
+    reliability : for each treated arm, the share of the networks' variation in its effect that members share.
+    precision : what `row_precision` gives, if that is at hand.
+    """
     rows, arms = networks.shape
     link, shares = Link.choose(dataset, networks), arm_shares(dataset)
     scores = link.scores(networks)
     covariates = _screened(dataset.x, scores)
-    x = term_inputs(dataset.x, covariates, scores, shares)
-    basis = Basis(x, 32 if rows < 600 else 64 if rows < 8000 else 128)
+    basis = Basis(term_inputs(dataset.x, covariates, scores, shares), _bins(rows))
     residual = (dataset.y - dataset.observed(networks)) / link.unit
     if link.logistic:
         chances = link.outcomes(scores) / link.unit
@@ -61,20 +68,16 @@ def fit_final_stage(
         dispersion = 1 if dataset.schema.binary else np.mean(residual**2) / information.mean()
         noise: dict[str, Any] = {"precision": np.full(rows, 1 / dispersion), "logistic": True}
     else:
-        information = precision_weights(x, basis, residual, assign_folds(dataset, 3, seed), seed, threads)
+        information = row_precision(dataset, networks, seed, threads) if precision is None else precision
         tail = tail_weight(standardised := residual * np.sqrt(information))
         symmetric = is_symmetric(standardised, dataset.arm, tail)
         noise = {"precision": information, "tail": tail, "symmetric": symmetric}
-    del x
 
     loadings = loadings_of(arms)
     exposures = np.vstack([np.ones(rows), loadings[:, dataset.arm] - loadings @ propensity.T])
     functions, weights = network_functions(scores, propensity), exposures**2 * information * dataset.weights
     centres = (weights * functions).sum(axis=1) / weights.sum(axis=1)
-    means, spreads = np.array([_BASELINE_PRIOR] + [_EFFECT_PRIOR] * len(loadings)).transpose(1, 0, 2).copy()
-    means[0, 0] = centres[0]
-    # Or terms that are nearly constant would stand in for the level of a large effect.
-    spreads[1:, 0] = np.maximum(spreads[1:, 0], np.abs(centres[1:]))
+    means, spreads = _priors(centres, np.broadcast_to(reliability, arms - 1))
     regression = Regression(
         target=(dataset.y - (0 if link.logistic else link.centre)) / link.unit,
         fixed=np.stack([exposures, exposures * (functions - centres[:, None])], axis=1),
@@ -86,7 +89,9 @@ def fit_final_stage(
     )
     folds = assign_folds(dataset, plan.chains, seed + 1)
     held_out, draws = run_chains(basis, regression, folds, plan.sweeps, seed, threads)
-    stage = FinalStage(link, shares, centres, covariates, Posterior.of(basis, draws))
+    stage = FinalStage(link, shares, centres, covariates, Posterior.of(basis, draws), np.empty((0, arms)))
+    some = sample_rows(rows, _AVERAGED_ROWS)
+    stage = replace(stage, averages=stage.outcome_draws(dataset.x[some], networks[some]).mean(axis=2))
     outcomes = np.empty(networks.shape)
 
     def predict_fold(fold: int) -> None:
@@ -98,6 +103,32 @@ def fit_final_stage(
 
     threads.map(predict_fold, range(len(held_out)))
     return stage, outcomes
+
+
+@threadpool_limits.wrap(limits=1)
+def row_precision(dataset: Dataset, networks: np.ndarray, seed: int, threads: ThreadPool) -> np.ndarray:
+    """1 / variance(x) about the networks' outcomes, with a mean of 1. All 1 where the link is logistic."""
+    if (link := Link.choose(dataset, networks)).logistic:
+        return np.ones(len(networks))
+    scores, residual = link.scores(networks), (dataset.y - dataset.observed(networks)) / link.unit
+    x = term_inputs(dataset.x, _screened(dataset.x, scores), scores, arm_shares(dataset))
+    folds = assign_folds(dataset, 3, seed)
+    return precision_weights(x, Basis(x, _bins(len(x))), residual, folds, seed, threads)
+
+
+def _bins(rows: int) -> int:
+    return 32 if rows < 600 else 64 if rows < 8000 else 128
+
+
+def _priors(centres: np.ndarray, reliability: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The means and the standard deviations of each part's level and slope, (parts, 2)."""
+    slopes = np.zeros(len(centres) - 1)  # the arms' common part has no function of the networks
+    slopes[: len(reliability)] = reliability
+    means = np.column_stack([0 * slopes, slopes])
+    # A level is as free as the networks' is large, or terms that are nearly constant would stand in for it.
+    levels = np.maximum(_EFFECT_LEVEL_SD, np.abs(centres[1:]))
+    spreads = np.column_stack([levels, _EFFECT_SLOPE_SD * np.sqrt(slopes) + _LEAST_SLOPE_SD])
+    return np.vstack([(centres[0], 1.0), means]), np.vstack([_BASELINE_SDS, spreads])
 
 
 def _counts(dataset: Dataset, influence: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ import numpy as np
 from .link import Link
 from .posterior import Posterior
 
-_UNMODELLED = 0.2
+_UNMODELLED = 0.2  # of the variance between members
+_UNDETECTED = 0.5  # of the average effect's variance
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class FinalStage:
     centres: np.ndarray  # (parts,) of the networks' functions
     covariates: np.ndarray  # the columns that terms may use, before the networks' baseline
     posterior: Posterior
+    averages: np.ndarray  # (draws, arms): the mean outcomes of some training rows
 
     def predict(
         self, x: np.ndarray, networks: np.ndarray, network_variance: np.ndarray, reference: int
@@ -34,11 +36,14 @@ class FinalStage:
 
         The posterior takes the networks' effects as given, so the variance between their members is added:
         for the part of them that is kept, and a little for the shapes that they see and the terms lack.
+        Where the data are too few to show variation the draws are nearly constant, so the less that is known
+        of the average effect, the more each row's may differ from it.
         """
         draws = self.outcome_draws(x, networks)
         variance = (draws - draws[:, [reference]]).var(axis=0).T
         kept = np.r_[0, np.mean(self.posterior.fixed[:, 1 : len(self.shares), 1] ** 2, axis=0)]
         variance = variance + (np.maximum(kept, kept[reference]) + _UNMODELLED) * network_variance
+        variance += _UNDETECTED * (self.averages - self.averages[:, [reference]]).var(axis=0)
         return draws.mean(axis=0, dtype=float).T, np.sqrt(variance)
 
     def outcome_draws(
@@ -62,7 +67,7 @@ class FinalStage:
     @classmethod
     def from_description(cls, parts: dict[str, Any]) -> Self:
         link, posterior = Link(**parts["link"]), Posterior(**parts["posterior"])
-        return cls(link, parts["shares"], parts["centres"], parts["covariates"], posterior)
+        return cls(link, parts["shares"], parts["centres"], parts["covariates"], posterior, parts["averages"])
 
 
 def loadings_of(arms: int) -> np.ndarray:

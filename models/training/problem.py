@@ -25,7 +25,15 @@ def aligned_zeros(rows: int, columns: int) -> np.ndarray:
 
 
 class Problem:
-    def __init__(self, settings: Settings, dataset: Dataset, seed: int, thresholds: Thresholds = ()) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        dataset: Dataset,
+        seed: int,
+        thresholds: Thresholds = (),
+        precision: np.ndarray | float = 1.0,
+    ) -> None:
+        """A row's `precision` weights its loss. Unlike a sampling weight, it stiffens no penalty."""
         self.settings, self.seed, self.binary = settings, seed, dataset.schema.binary
         self.recipe = RECIPES[settings.recipe]
         self.rates = self.recipe.rates(settings.steps, settings.learning_rate)
@@ -41,13 +49,13 @@ class Problem:
         self._samples = [arm[sample_rows(len(arm), MOMENT_ROWS_PER_ARM)] for arm in self._arms]
         self.moment_rows = np.sort(np.concatenate(self._samples))
 
-        # One row holds all that a batch needs of it: features, outcome, arm, sampling weight.
+        # One row holds all that a batch needs of it: features, outcome, arm, weight.
         self.table = aligned_zeros(rows, padded(features + LABELS))
         self.x = self.scaler.features(dataset.x, out=self.table[:, :features])
         centre, unit = self.scaler.outcome
         self.table[:, features] = (dataset.y - centre) / unit
         self.table[:, features + 1] = dataset.arm
-        self.table[:, features + 2] = dataset.weights
+        self.table[:, features + 2] = dataset.weights * precision
         self._skew = float(np.mean(((dataset.y - dataset.y.mean()) / unit) ** 3))
 
     def initial_state(self, members: range) -> np.ndarray:

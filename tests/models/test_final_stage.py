@@ -7,8 +7,6 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from starnet.data.prepare import prepare
-from starnet.models import BaggedSTARNet
-from starnet.models.ensembles import blend
 from starnet.models.final_stage.basis import Basis
 from starnet.models.final_stage.chain import ON, ORDERS, Chain, Regression
 from starnet.models.final_stage.fit import fit_final_stage
@@ -24,14 +22,13 @@ T = RNG.random(ROWS) < CHANCE
 ONE = np.ones(ROWS)
 
 
-def fitted(y, claimed=0 * ONE, baseline=X[:, 0], n_jobs=1, rows=slice(None), **options):
+def fitted(y, claimed=0 * ONE, baseline=X[:, 0], n_jobs=1, rows=slice(None), reliability=0.5, **options):
     """The stage's effects, their standard deviations and its held-out outcomes."""
     dataset = prepare(X[rows], y[rows], T[rows], screen=False, **options)
     networks = (baseline[:, None] + np.outer(claimed, [0, 1]))[rows]
+    propensity = np.column_stack([1 - CHANCE, CHANCE])[rows]
     with ThreadPool(n_jobs) as threads:
-        stage, held_out = fit_final_stage(
-            dataset, networks, np.column_stack([1 - CHANCE, CHANCE])[rows], 0, threads
-        )
+        stage, held_out = fit_final_stage(dataset, networks, propensity, 0, threads, reliability=reliability)
     outcomes, spread = stage.predict(dataset.x, networks, 0 * networks, 0)
     return outcomes[:, 1] - outcomes[:, 0], spread[:, 1], held_out
 
@@ -55,6 +52,17 @@ def test_it_drops_variation_that_the_networks_invented_and_keeps_what_is_real():
     index = np.tanh(X @ RNG.normal(size=6))
     assert fitted(X[:, 0] + T + NOISE, claimed=1 + index)[0].std() < 0.1 * index.std()
     assert error(fitted(X[:, 0] + T * index + NOISE, claimed=index)[0], index) < 0.12
+
+
+def test_with_few_events_an_unreliable_network_is_not_believed():
+    y, claimed = 1.0 * (np.random.default_rng(2).random(ROWS) < 0.02), 0.015 * np.tanh(X @ np.ones(6))
+    trusting, wary = (fitted(y, claimed, 0.02 * ONE, reliability=r)[0].std() for r in (0.9, 0.05))
+    assert wary < trusting / 2
+
+
+def test_a_row_s_effect_is_less_certain_than_the_average_where_no_variation_shows():
+    _, spread, _ = fitted(X[:, 0] + T + NOISE)
+    assert spread.min() > 1.1 / np.sqrt(np.sum((T - CHANCE) ** 2))
 
 
 def test_a_baseline_that_the_networks_missed_does_not_become_an_effect():
@@ -141,13 +149,6 @@ def test_any_column_gives_finite_factors_and_a_prior_that_sums_to_one(values):
     assert np.bincount(basis.bins[0], minlength=basis.sizes[0]).all()
 
 
-def test_more_rows_sharpen_the_blend():
-    scores = np.array([0.50, 0.49, 0.1])
-    few, many = blend.blend_weights(scores, 200), blend.blend_weights(scores, 20_000)
-    assert few[0] > few[1] > few[2] == 0
-    assert many.tolist() == [1, 0, 0]
-
-
 def test_jumps_are_found_in_the_baseline_and_in_the_effect_but_not_in_noise():
     def thresholds(y):
         dataset = prepare(X, y, T)
@@ -157,15 +158,3 @@ def test_jumps_are_found_in_the_baseline_and_in_the_effect_but_not_in_noise():
     assert thresholds(X[:, 0] + NOISE) == {}
     found = thresholds(X[:, 0] + 2 * (X[:, 1] > 0) + 3 * T * (X[:, 2] > 1) + NOISE)
     assert found == pytest.approx({1: 0.5, 2: 0.16}, abs=0.03)
-
-
-def test_a_large_tables_blend_keeps_fewer_members_and_predicts_as_well(monkeypatch):
-    dataset = prepare(X, X[:, 0] + T * (1 + X[:, 1]) + NOISE, T)
-    fits = {0: BaggedSTARNet(width=4, steps=200, n_members=40, random_state=0).fit_dataset(dataset).fit_}
-    models = []
-    for many_rows in (ROWS, ROWS - 1):
-        monkeypatch.setattr(blend, "_MANY_ROWS", many_rows)
-        models.append(blend.fit_blend(dataset, fits, np.c_[1 - CHANCE, CHANCE], 0, 1)[0].model)
-    assert [len(model.bags[0].members) for model in models] == [40, 24]
-    whole, cut = (np.diff(model.predict(dataset.x).outcomes) for model in models)
-    assert np.std(whole - cut) < 0.05 * whole.std()

@@ -1,0 +1,53 @@
+"""Blending bags of real networks."""
+
+import numpy as np
+import pytest
+
+from starnet.data.prepare import prepare
+from starnet.models import BaggedSTARNet
+from starnet.models.ensembles import blending
+
+ROWS = 2000
+RNG = np.random.default_rng(0)
+X, NOISE, T = RNG.normal(size=(ROWS, 6)), RNG.normal(size=ROWS), RNG.random(ROWS) < 0.5
+EFFECT = 1 + 0.4 * np.tanh(X[:, 1:5].sum(axis=1))
+
+
+def blended(noise, members=24):
+    """The blend of one bag, its effects, and how often it asked to train that bag again."""
+    dataset, asked = prepare(X, X[:, 0] + T * EFFECT + noise, T), []
+    bagging = BaggedSTARNet(width=4, steps=300, n_members=members).bagging(dataset)
+    fit, weights = blending.fit_blend(
+        dataset, {7: bagging.grow()}, lambda key: asked.append(key) or bagging, np.full((ROWS, 2), 0.5), 0, 1
+    )
+    assert weights == {7: 1}
+    return fit.model, np.diff(fit.model.predict(dataset.x).outcomes)[:, 0], asked
+
+
+def test_more_rows_sharpen_the_blend():
+    scores = np.array([0.50, 0.49, 0.1])
+    few, many = blending.blend_weights(scores, 200), blending.blend_weights(scores, 20_000)
+    assert few[0] > few[1] > few[2] == 0
+    assert many.tolist() == [1, 0, 0]
+
+
+def test_very_uneven_noise_does_not_drown_the_effect(monkeypatch):
+    noise = NOISE * np.exp(2 * X[:, 5]) / 2
+    _, effect, asked = blended(noise)
+    monkeypatch.setattr(blending, "_WORTHWHILE_EFFICIENCY", np.inf)
+    weighted, plain = (np.sqrt(np.mean((found - EFFECT) ** 2)) for found in (effect, blended(noise)[1]))
+    assert asked == [7]
+    assert weighted < 0.7 * min(plain, EFFECT.std())
+
+
+@pytest.mark.parametrize("noise", [NOISE, RNG.standard_t(3, ROWS)], ids=["normal", "heavy-tailed"])
+def test_even_noise_trains_nothing_again(noise):
+    assert blended(noise)[2] == []
+
+
+def test_a_large_table_s_blend_keeps_fewer_members_and_predicts_as_well(monkeypatch):
+    whole, effect, _ = blended(NOISE / 2, members=40)
+    monkeypatch.setattr(blending, "_MANY_ROWS", ROWS - 1)
+    cut, cut_effect, _ = blended(NOISE / 2, members=40)
+    assert [len(model.bags[0].members) for model in (whole, cut)] == [40, 24]
+    assert np.std(effect - cut_effect) < 0.15 * effect.std()
