@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,17 +26,11 @@ _WORTHWHILE_EFFICIENCY = 1.3  # the variance of a plain mean over that of a prec
 _RETRAINED_BAGS = 3
 
 
-class _Mixture(NamedTuple):
-    weights: dict[int, float]  # of the bags that it uses, by key
-    bags: list[Any]
-    outcomes: np.ndarray  # out of bag
-
-    @classmethod
-    def of(cls, dataset: Dataset, fits: Mapping[int, Fit]) -> Self:
-        shares = blend_weights(np.array([fit.oob_score for fit in fits.values()]), dataset.units.max() + 1)
-        used = {key: float(share) for key, share in zip(fits, shares, strict=True) if share}
-        each = np.array([fits[key].oob_outcomes for key in used])
-        return cls(used, [fits[key].model for key in used], mean_outcomes(dataset, each, shares[shares > 0]))
+class _Candidate(NamedTuple):
+    key: int  # a bag that was trained again has the key of its original
+    bag: Any
+    outcomes: Any  # out of bag
+    score: Any
 
 
 def fit_blend(
@@ -50,20 +45,24 @@ def fit_blend(
 
     `bagging` gives the training of the bag with a key.
     """
-    mixture = _Mixture.of(dataset, fits)
+    candidates = [_Candidate(key, fit.model, fit.oob_outcomes, fit.oob_score) for key, fit in fits.items()]
+    used, weights, networks = _weighed(dataset, candidates)
     with ThreadPool(n_jobs) as threads:
-        precision: Any = row_precision(dataset, mixture.outcomes, seed, threads)
+        precision: Any = row_precision(dataset, networks, seed, threads)
     if np.mean(1 / precision) > _WORTHWHILE_EFFICIENCY:
-        mixture, precision = _Mixture.of(dataset, _retrained(dataset, fits, bagging, precision)), None
-    bags, weights = mixture.bags, np.array(list(mixture.weights.values()))
+        used, weights, networks = _weighed(dataset, _with_retrained(dataset, candidates, bagging, precision))
+        precision = None
+    bags = [candidate.bag for candidate in used]
     if len(dataset.y) > _MANY_ROWS:
         bags = [Bag(bag.members.first(_ENOUGH_MEMBERS)) for bag in bags]
     reliability = _reliability(bags, weights, dataset.x, n_jobs)
     with ThreadPool(n_jobs) as threads:
         stage, outcomes = fit_final_stage(
-            dataset, mixture.outcomes, propensity, seed, threads, reliability=reliability, precision=precision
+            dataset, networks, propensity, seed, threads, reliability=reliability, precision=precision
         )
-    return Fit(Blend(bags, weights, stage), outcomes, observed_r2(dataset, outcomes)), mixture.weights
+    keys = np.array([candidate.key for candidate in used])
+    shares = {int(key): float(weights[keys == key].sum()) for key in np.unique(keys)}
+    return Fit(Blend(bags, weights, stage), outcomes, observed_r2(dataset, outcomes)), shares
 
 
 def blend_weights(scores: np.ndarray, units: int) -> np.ndarray:
@@ -82,23 +81,35 @@ def mean_outcomes(dataset: Dataset, oob_outcomes: np.ndarray, weights: np.ndarra
     )
 
 
-def _retrained(
-    dataset: Dataset, fits: Mapping[int, Fit], bagging: Callable[[int], Bagging], precision: np.ndarray
-) -> dict[int, Fit]:
-    """The best few bags, trained and scored with rows weighted by precision, so that noise does not lead."""
+def _weighed(
+    dataset: Dataset, candidates: list[_Candidate]
+) -> tuple[list[_Candidate], np.ndarray, np.ndarray]:
+    """The candidates that have any weight, those weights, and their mean out-of-bag outcomes."""
+    weights = blend_weights(np.array([candidate.score for candidate in candidates]), dataset.units.max() + 1)
+    used, weights = list(compress(candidates, weights)), weights[weights > 0]
+    return used, weights, mean_outcomes(dataset, np.array([one.outcomes for one in used]), weights)
+
+
+def _with_retrained(
+    dataset: Dataset, candidates: list[_Candidate], bagging: Callable[[int], Bagging], precision: np.ndarray
+) -> list[_Candidate]:
+    """The candidates, and the best few of them trained again with rows weighted by their precision.
+
+    That neglects the noisy rows, where the effect may be. So both kinds compete, on a score that weights rows
+    by the root of their precision, which leaves each row as much noise in a difference between two scores.
+    """
+    scoring = replace(dataset, weight=dataset.weights * np.sqrt(precision))
     precision = precision / np.average(precision, weights=dataset.weights)
-    weighted = replace(dataset, weight=dataset.weights * precision)
 
-    def score(fit: Any) -> float:
-        return observed_r2(weighted, fit.oob_outcomes)
+    def scored(key: int, bag: Any, outcomes: Any) -> _Candidate:
+        return _Candidate(key, bag, outcomes, observed_r2(scoring, outcomes))
 
-    def train(key: int) -> Fit:
+    candidates = [scored(key, bag, outcomes) for key, bag, outcomes, _ in candidates]
+    for key, *_ in sorted(candidates, key=lambda candidate: -candidate.score)[:_RETRAINED_BAGS]:
         plain = bagging(key)
         fit = replace(plain, members=min(plain.members, _ENOUGH_MEMBERS), precision=precision).grow()
-        return replace(fit, oob_score=score(fit))
-
-    leaders = sorted(fits, key=lambda key: -score(fits[key]))[:_RETRAINED_BAGS]
-    return {key: train(key) for key in sorted(leaders)}
+        candidates.append(scored(key, fit.model, fit.oob_outcomes))
+    return candidates
 
 
 def _reliability(bags: list[Bag], weights: np.ndarray, x: np.ndarray, n_jobs: int | None) -> np.ndarray:

@@ -12,34 +12,38 @@ from .sampling import Sweeps, row_blocks, run_chains
 _TERMS = 6
 _SWEEPS = Sweeps(burn_in=8, held_out=12)
 _TAILS = (3.0, 5.0, 10.0, np.inf)
-_SMALLEST_VARIANCE = 0.05  # of the mean variance
+_SMALLEST_RESIDUAL, _SMALLEST_VARIANCE = 0.3, 0.2  # of their medians
+_POWERS = (0, 1, 2, 2.5, 3, 3.5)  # above 2, since the smallest residual flattens the fit
 _SKEW_Z = 2.5
 
 
 def precision_weights(
     x: np.ndarray, basis: Basis, residual: np.ndarray, folds: np.ndarray, seed: int, threads: ThreadPool
 ) -> np.ndarray:
-    """1 / variance(x), with a mean of 1, from a cross-fitted sum of terms for the root of |residual|.
+    """1 / variance(x), with a mean of 1, from a cross-fitted sum of terms for the log of |residual|.
 
-    The variance is the power of that fit with the best held-out likelihood; the power 0 is even noise.
+    The log-variance is the multiple of that fit with the best held-out likelihood; 0 is even noise.
     """
-    root, ones = np.sqrt(np.abs(residual)), np.ones(len(residual))
-    if (spread := root.std()) < 1e-6:
+    sizes, ones = np.abs(residual), np.ones(len(residual))
+    logs = np.log(sizes + _SMALLEST_RESIDUAL * np.median(sizes) + 1e-9)
+    if (spread := logs.std()) < 1e-6:
         return ones
     fixed = np.stack([ones, 0 * ones])[None]
     regression = Regression(
-        (root - root.mean()) / spread, fixed, np.zeros((1, 2)), np.ones((1, 2)), (_TERMS,), ones, ones
+        (logs - logs.mean()) / spread, fixed, np.zeros((1, 2)), np.ones((1, 2)), (_TERMS,), ones, ones
     )
-    fitted = np.empty(len(root))
+    fitted = np.empty(len(logs))
     for fold, posterior in enumerate(run_chains(basis, regression, folds, _SWEEPS, seed, threads)[0]):
         for rows in row_blocks(folds == fold):
             fitted[rows] = posterior.functions(x[rows], np.zeros((1, len(rows))))[:, 0].mean(axis=0)
-    scale = (1 + fitted * spread / root.mean()).clip(0.4)
-    squares = np.minimum(residual**2, np.quantile(residual**2, 0.995)) + 1e-12
-    options = (scale**power / np.mean(scale**power) + _SMALLEST_VARIANCE for power in range(5))
-    precision = 1 / min(
-        options, key=lambda variance: np.log(np.mean(squares / variance)) + np.log(variance).mean()
-    )
+
+    def deviance(variance: np.ndarray) -> float:
+        squares = residual**2 / variance
+        scale = np.minimum(squares, np.quantile(squares, 0.995)).mean() + 1e-12
+        return np.log(scale * variance).mean()
+
+    options = (np.exp(power * spread * fitted) for power in _POWERS)
+    precision = 1 / min((option + _SMALLEST_VARIANCE * np.median(option) for option in options), key=deviance)
     return precision / precision.mean()
 
 

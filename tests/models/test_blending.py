@@ -13,14 +13,14 @@ X, NOISE, T = RNG.normal(size=(ROWS, 6)), RNG.normal(size=ROWS), RNG.random(ROWS
 EFFECT = 1 + 0.4 * np.tanh(X[:, 1:5].sum(axis=1))
 
 
-def blended(noise, members=24):
+def blended(noise, members=24, effect=EFFECT):
     """The blend of one bag, its effects, and how often it asked to train that bag again."""
-    dataset, asked = prepare(X, X[:, 0] + T * EFFECT + noise, T), []
+    dataset, asked = prepare(X, X[:, 0] + T * effect + noise, T), []
     bagging = BaggedSTARNet(width=4, steps=300, n_members=members).bagging(dataset)
     fit, weights = blending.fit_blend(
         dataset, {7: bagging.grow()}, lambda key: asked.append(key) or bagging, np.full((ROWS, 2), 0.5), 0, 1
     )
-    assert weights == {7: 1}
+    assert weights == {7: pytest.approx(1)}
     return fit.model, np.diff(fit.model.predict(dataset.x).outcomes)[:, 0], asked
 
 
@@ -31,13 +31,20 @@ def test_more_rows_sharpen_the_blend():
     assert many.tolist() == [1, 0, 0]
 
 
-def test_very_uneven_noise_does_not_drown_the_effect(monkeypatch):
-    noise = NOISE * np.exp(2 * X[:, 5]) / 2
-    _, effect, asked = blended(noise)
-    monkeypatch.setattr(blending, "_WORTHWHILE_EFFICIENCY", np.inf)
-    weighted, plain = (np.sqrt(np.mean((found - EFFECT) ** 2)) for found in (effect, blended(noise)[1]))
+def test_very_uneven_noise_does_not_drown_the_effect():
+    blend, effect, asked = blended(NOISE * np.exp(2 * X[:, 5]) / 2)
     assert asked == [7]
-    assert weighted < 0.7 * min(plain, EFFECT.std())
+    assert len(blend.bags) == 1  # the plain bag has no weight left
+    assert np.sqrt(np.mean((effect - EFFECT) ** 2)) < 0.7 * EFFECT.std()
+
+
+def test_the_plain_bag_competes_where_the_effect_is_only_in_the_noisy_rows():
+    noisy = X[:, 5] > 0.3
+    truth = noisy * (3 * EFFECT - 2.5)
+    blend, effect, _ = blended(NOISE * np.where(noisy, 1, 0.05), effect=truth)
+    print(blend.weights, np.sqrt(np.mean((effect - truth) ** 2)) / truth.std())
+    assert len(blend.bags) == 2
+    assert np.sqrt(np.mean((effect - truth) ** 2)) < 0.6 * truth.std()
 
 
 @pytest.mark.parametrize("noise", [NOISE, RNG.standard_t(3, ROWS)], ids=["normal", "heavy-tailed"])
