@@ -8,12 +8,13 @@ from starnet.models import BaggedSTARNet
 from starnet.models.ensembles import blending
 
 ROWS = 2000
+MEMBERS = 30  # a bag that is trained again has 24
 RNG = np.random.default_rng(0)
 X, NOISE, T = RNG.normal(size=(ROWS, 6)), RNG.normal(size=ROWS), RNG.random(ROWS) < 0.5
 EFFECT = 1 + 0.4 * np.tanh(X[:, 1:5].sum(axis=1))
 
 
-def blended(noise, members=24, effect=EFFECT):
+def blended(noise, members=MEMBERS, effect=EFFECT):
     """The blend of one bag, its effects, and how often it asked to train that bag again."""
     dataset, asked = prepare(X, X[:, 0] + T * effect + noise, T), []
     bagging = BaggedSTARNet(width=4, steps=300, n_members=members).bagging(dataset)
@@ -34,16 +35,15 @@ def test_more_rows_sharpen_the_blend():
 def test_very_uneven_noise_does_not_drown_the_effect():
     blend, effect, asked = blended(NOISE * np.exp(2 * X[:, 5]) / 2)
     assert asked == [7]
-    assert len(blend.bags) == 1  # the plain bag has no weight left
+    assert [len(bag.members) for bag in blend.bags] == [24]
     assert np.sqrt(np.mean((effect - EFFECT) ** 2)) < 0.7 * EFFECT.std()
 
 
-def test_the_plain_bag_competes_where_the_effect_is_only_in_the_noisy_rows():
+def test_the_plain_bag_leads_where_the_effect_is_only_in_the_noisy_rows():
     noisy = X[:, 5] > 0.3
     truth = noisy * (3 * EFFECT - 2.5)
     blend, effect, _ = blended(NOISE * np.where(noisy, 1, 0.05), effect=truth)
-    print(blend.weights, np.sqrt(np.mean((effect - truth) ** 2)) / truth.std())
-    assert len(blend.bags) == 2
+    assert len(blend.bags[blend.weights.argmax()].members) == MEMBERS
     assert np.sqrt(np.mean((effect - truth) ** 2)) < 0.6 * truth.std()
 
 
