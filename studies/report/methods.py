@@ -144,6 +144,7 @@ def _columns(dataset: Dataset) -> dict[str, Any]:
         **_levels(dataset),
         "cluster": schema.cluster,
         "weights": schema.weight,
+        "propensity": None if dataset.propensity is None else "COLUMN",  # format 1 did not keep its name
         **dataset.input_options,
         "missing": list(schema.encoder.missing),
     }
