@@ -116,7 +116,7 @@ class Evidence:
 
     def in_arms(self, arms: Arms, rows: Rows = ALL) -> np.ndarray:
         """Whether each row has an outcome under one of the arms."""
-        return np.isin(self.table.arm[rows], arms) & self.observed[rows]
+        return np.isin(np.arange(self.table.n_arms), arms)[self.table.arm[rows]] & self.observed[rows]
 
     def has_counterparts(self, arms: Arms, rows: Rows = ALL) -> np.ndarray:
         """Whether each row's stratum holds all of the arms among `rows`."""

@@ -30,6 +30,7 @@ from .tree_search import MAX_COLUMNS, MAX_DEPTH, best_tree, bin_columns
 
 _FOLDS = 5
 _FOLD_SEED = 7  # not the nuisances' folds
+_MAX_FOLD_ROWS = 200_000  # for a fold's tree, which is only there to value the final one
 _MAX_SMOOTHED_ROWS = 50_000
 _PRICING_ROWS = 100_000
 _BLOCK_ROWS = 2048
@@ -155,7 +156,8 @@ def _targeted_rule(
 
     folds, chances = assign_folds(table, _FOLDS, _FOLD_SEED), np.empty(evidence.predicted.shape)
     for fold in range(_FOLDS):
-        rule, held_out = tree_rule(np.flatnonzero(folds[observed] != fold)), folds == fold
+        others = np.flatnonzero(folds[observed] != fold)
+        rule, held_out = tree_rule(others[sample_rows(len(others), _MAX_FOLD_ROWS)]), folds == fold
         assert rule.tree is not None
         gains = predict_gains(rule.tree, table.schema.encoder, table.x[held_out])
         chances[held_out] = rule.price.assign(gains, terms.spend).chances(table.n_arms)
