@@ -17,7 +17,6 @@ from .link import Link
 from .posterior import Posterior
 
 _UNMODELLED = 0.2  # of the variance between members
-_UNDETECTED = 0.5  # of the average effect's variance
 
 
 @dataclass(frozen=True)
@@ -36,14 +35,14 @@ class FinalStage:
 
         The posterior takes the networks' effects as given, so the variance between their members is added:
         for the part of them that is kept, and a little for the shapes that they see and the terms lack.
-        Where the data are too few to show variation the draws are nearly constant, so the less that is known
-        of the average effect, the more each row's may differ from it.
+        Where the data are too few to show variation the draws are nearly constant, so the average effect's
+        variance is added too: the less that is known of it, the more a row's effect may differ from it.
         """
         draws = self.outcome_draws(x, networks)
         variance = (draws - draws[:, [reference]]).var(axis=0).T
         kept = np.r_[0, np.mean(self.posterior.fixed[:, 1 : len(self.shares), 1] ** 2, axis=0)]
         variance = variance + (np.maximum(kept, kept[reference]) + _UNMODELLED) * network_variance
-        variance += _UNDETECTED * (self.averages - self.averages[:, [reference]]).var(axis=0)
+        variance += (self.averages - self.averages[:, [reference]]).var(axis=0)
         return draws.mean(axis=0, dtype=float).T, np.sqrt(variance)
 
     def outcome_draws(

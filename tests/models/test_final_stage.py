@@ -62,7 +62,7 @@ def test_with_few_events_an_unreliable_network_is_not_believed():
 
 def test_a_row_s_effect_is_less_certain_than_the_average_where_no_variation_shows():
     _, spread, _ = fitted(X[:, 0] + T + NOISE)
-    assert spread.min() > 1.1 / np.sqrt(np.sum((T - CHANCE) ** 2))
+    assert spread.min() > 1.2 / np.sqrt(np.sum((T - CHANCE) ** 2))
 
 
 def test_a_baseline_that_the_networks_missed_does_not_become_an_effect():
