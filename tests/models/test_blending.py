@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from starnet.data.prepare import prepare
 from starnet.models import BaggedSTARNet
@@ -10,14 +11,15 @@ from starnet.models.ensembles import blending
 ROWS = 2000
 MEMBERS = 30  # a bag that is trained again has 24
 RNG = np.random.default_rng(0)
-X, NOISE, T = RNG.normal(size=(ROWS, 6)), RNG.normal(size=ROWS), RNG.random(ROWS) < 0.5
+X, NOISE, LOTS = RNG.normal(size=(ROWS, 6)), RNG.normal(size=ROWS), RNG.random(ROWS)
+T = LOTS < 0.5
 EFFECT = 1 + 0.4 * np.tanh(X[:, 1:5].sum(axis=1))
 
 
-def blended(noise, members=MEMBERS, effect=EFFECT):
+def blended(noise, effect=EFFECT):
     """The blend of one bag, its effects, and how often it asked to train that bag again."""
     dataset, asked = prepare(X, X[:, 0] + T * effect + noise, T), []
-    bagging = BaggedSTARNet(width=4, steps=300, n_members=members).bagging(dataset)
+    bagging = BaggedSTARNet(width=4, steps=300, n_members=MEMBERS).bagging(dataset)
     fit, weights = blending.fit_blend(
         dataset, {7: bagging.grow()}, lambda key: asked.append(key) or bagging, np.full((ROWS, 2), 0.5), 0, 1
     )
@@ -53,8 +55,14 @@ def test_even_noise_trains_nothing_again(noise):
 
 
 def test_a_large_table_s_blend_keeps_fewer_members_and_predicts_as_well(monkeypatch):
-    whole, effect, _ = blended(NOISE / 2, members=40)
-    monkeypatch.setattr(blending, "_MANY_ROWS", ROWS - 1)
-    cut, cut_effect, _ = blended(NOISE / 2, members=40)
-    assert [len(model.bags[0].members) for model in (whole, cut)] == [40, 24]
-    assert np.std(effect - cut_effect) < 0.15 * effect.std()
+    chance = expit(X[:, 0])
+    treated = chance > LOTS
+    dataset = prepare(X, X[:, 0] + treated * (1 + X[:, 1]) + NOISE, treated)
+    bagging = BaggedSTARNet(width=4, steps=200, n_members=40).bagging(dataset)
+    fits, propensity, models = {0: bagging.grow()}, np.c_[1 - chance, chance], []
+    for many_rows in (ROWS, ROWS - 1):
+        monkeypatch.setattr(blending, "_MANY_ROWS", many_rows)
+        models.append(blending.fit_blend(dataset, fits, lambda _: bagging, propensity, 0, 1)[0].model)
+    assert [len(model.bags[0].members) for model in models] == [40, 24]
+    whole, cut = (np.diff(model.predict(dataset.x).outcomes) for model in models)
+    assert np.std(whole - cut) < 0.05 * whole.std()
